@@ -1,0 +1,57 @@
+"""Profile with CUDA graphs off, and learn what a GPU trace really means.
+
+The names in `__all__` are the public API. Every subpackage is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from graphprof._errors import GraphprofError, GraphprofWarning, InputError
+from graphprof._version import __version__
+
+if TYPE_CHECKING:
+    from graphprof.analysis.report import Report
+    from graphprof.api.analyze import analyze
+    from graphprof.api.session import Session, session
+    from graphprof.api.switching import no_graphs
+
+# Imported on first use, so that a training job does not pay for the analyser nor the CLI for the profiler.
+_HOMES = {
+    "Comparison": "analysis.comparison",
+    "Report": "analysis.report",
+    "Session": "api.session",
+    "Timing": "api.bench",
+    "Verification": "api.verify",
+    "analyze": "api.analyze",
+    "bench": "api.bench",
+    "compare": "api.compare",
+    "cooldown": "api.bench",
+    "load_ipython_extension": "api.magic",
+    "no_graphs": "api.switching",
+    "register": "api.switching",
+    "session": "api.session",
+    "twin": "api.twin",
+    "verify": "api.verify",
+}
+
+__all__ = [
+    "GraphprofError",
+    "GraphprofWarning",
+    "InputError",
+    "Report",
+    "Session",
+    "__version__",
+    "analyze",
+    "no_graphs",
+    "session",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'graphprof' has no attribute {name!r}")
+    return getattr(import_module(f"graphprof.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,61 @@
+"""What graphprof stores inside a trace file: the one contract between `capture` and `trace`.
+
+Users keep these files, so a released field is never renamed or given another meaning. New fields need defaults.
+"""
+
+from typing import Literal
+
+import msgspec
+
+FORMAT_VERSION = 1
+RECORD_KEY = "graphprof"  # top-level key of the trace file; its value is a SessionRecord
+
+# record_function labels
+COOLDOWN_MARK = "graphprof::cooldown"  # spans a deliberate rest
+PROBE_MARK = "graphprof::probe"  # spans the launch of one spin kernel of SessionRecord.probe_cycles cycles
+
+# Clock samples are Chrome counter events ("ph": "C") of this category, on the trace's own clock. The name is a
+# key of COUNTERS, `pid` is the CUDA device number, and `args` is {"value": number}.
+COUNTER_CATEGORY = "graphprof_clock"
+COUNTERS = {  # event name -> ClockLog column
+    "SM clock (MHz)": "sm_mhz",
+    "Power (W)": "power_w",
+    "Power limit (W)": "power_limit_w",
+    "Temperature (C)": "temperature_c",
+    "Throttle reasons (NVML mask)": "reasons",
+}
+
+# Slices that graphprof inferred and wrote for a viewer have a category that starts with this. Readers skip them.
+OVERLAY_CATEGORY = "graphprof_overlay"
+
+
+class SwitchStatus(msgspec.Struct, frozen=True):
+    """What became of one framework's graph replay."""
+
+    name: str
+    state: Literal["off", "absent", "not_switchable"]
+    detail: str = ""  # what was changed, or why nothing could be and what to do instead
+
+
+class ReplaySite(msgspec.Struct, frozen=True):
+    """A line that replayed a raw CUDA graph with no registered eager twin."""
+
+    file: str
+    line: int
+    count: int
+
+
+class GpuRecord(msgspec.Struct, frozen=True):
+    device: int  # CUDA device number
+    uuid: str = ""
+    max_sm_mhz: float | None = None
+
+
+class SessionRecord(msgspec.Struct, frozen=True):
+    format_version: int = FORMAT_VERSION
+    version: str = ""  # of graphprof
+    graphs: bool = False  # True where replay was left on
+    switches: tuple[SwitchStatus, ...] = ()
+    unregistered_replays: tuple[ReplaySite, ...] = ()
+    gpus: tuple[GpuRecord, ...] = ()
+    probe_cycles: int | None = None

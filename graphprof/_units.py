@@ -1,0 +1,28 @@
+"""Quantities as people read them."""
+
+US = 1_000
+MS = 1_000_000
+SECOND = 1_000_000_000
+
+
+def duration(ns: float) -> str:
+    """About three significant digits in the largest unit that fits: `40.5 ms`."""
+    for scale, unit in ((SECOND, "s"), (MS, "ms"), (US, "us")):
+        value = ns / scale
+        if abs(value) >= 0.9995:
+            return f"{value:,.0f} {unit}" if abs(value) >= 99.95 else f"{value:.3g} {unit}"
+    return f"{ns:.0f} ns"
+
+
+def percent(share: float) -> str:
+    """Whole percent, but never rounded to none or all."""
+    if 0 < share < 0.005:
+        return "<1%"
+    if 0.995 <= share < 1:
+        return ">99%"
+    return f"{share:.0%}"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    """`1 launch`, `1,200 launches`."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

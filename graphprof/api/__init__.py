@@ -1,0 +1,1 @@
+"""The public verbs: the only layer that joins the others, opens many files or starts workers."""

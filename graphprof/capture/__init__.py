@@ -1,0 +1,1 @@
+"""What touches a live GPU: the profiler, the clock sampler, the timer and verification."""

@@ -1,0 +1,1 @@
+"""Thin subcommands over the api layer."""

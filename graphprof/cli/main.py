@@ -1,0 +1,54 @@
+"""The `graphprof` command: finds the subcommand, and turns errors into messages and exit codes."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import click
+
+from graphprof._errors import GraphprofError
+from graphprof._version import __version__
+from graphprof.views.text import printable
+
+# Each is a module of this package with a click `command`, whose callback returns the exit code (None for 0).
+SUBCOMMANDS = ("analyze", "compare", "export", "view", "run", "verify", "doctor")
+
+BAD_INPUT = 2
+INTERRUPTED = 130  # as a shell reports SIGINT
+PIPE_CLOSED = 141  # as a shell reports SIGPIPE
+
+
+class _LazyGroup(click.Group):
+    """Imports only the subcommand in use, to keep start-up short."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUBCOMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"graphprof.cli.{cmd_name}").command if cmd_name in SUBCOMMANDS else None
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="graphprof")
+def _graphprof() -> None:
+    """Find graph whitespace, throttling and cooldowns in GPU traces, and profile with CUDA graphs off."""
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    try:
+        status = _graphprof.main(args, prog_name="graphprof", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        return BAD_INPUT
+    except GraphprofError as error:
+        click.echo(f"graphprof: {printable(str(error))}", err=True)
+        return BAD_INPUT
+    except click.Abort:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes stdout again at exit, which would print a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    return status or 0

@@ -1,0 +1,1 @@
+"""The columnar Trace, a reader for each format, and clock logs."""

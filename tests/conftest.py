@@ -1,0 +1,53 @@
+import functools
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).resolve().parent.parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@functools.cache
+def has_gpu():
+    if importlib.util.find_spec("torch") is None:
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder of shipped real traces."""
+    return ROOT / "samples"
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """A larger set of labelled traces, kept outside the repository."""
+    folder = ROOT.parent / "shared" / "corpus"
+    if not folder.is_dir():
+        pytest.skip("the trace corpus is not beside this checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the graphprof command in a process of its own."""
+
+    def run(*args, **options):
+        command = [sys.executable, "-m", "graphprof", *map(str, args)]
+        return subprocess.run(command, **{"capture_output": True, "text": True, "timeout": 300, **options})
+
+    return run
