@@ -1,0 +1,100 @@
+"""Sets of time, as sorted half-open intervals that do not overlap."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graphprof.trace.model import Ints, Mask
+
+
+@dataclass(frozen=True)
+class Intervals:
+    start: Ints
+    end: Ints
+
+    @classmethod
+    def union(cls, start: ArrayLike, end: ArrayLike, *, bridge: int = 0) -> "Intervals":
+        """The time that any of these spans covers. Holes of up to `bridge` ns are filled."""
+        starts, ends = np.asarray(start, np.int64), np.asarray(end, np.int64)
+        if not (lasting := ends > starts).all():
+            starts, ends = starts[lasting], ends[lasting]
+        if not len(starts):
+            return cls(starts, ends)
+        if (starts[1:] < starts[:-1]).any():
+            order = np.argsort(starts, kind="stable")
+            starts, ends = starts[order], ends[order]
+        reach = np.maximum.accumulate(ends)
+        apart = starts[1:] - reach[:-1] > bridge
+        return cls(starts[np.r_[True, apart]], reach[np.r_[apart, True]])
+
+    @classmethod
+    def empty(cls) -> "Intervals":
+        return cls.union([], [])
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, rows: Mask | Ints) -> "Intervals":
+        return Intervals(self.start[rows], self.end[rows])
+
+    def __or__(self, other: "Intervals") -> "Intervals":
+        return Intervals.union(np.r_[self.start, other.start], np.r_[self.end, other.end])
+
+    def __and__(self, other: "Intervals") -> "Intervals":
+        if len(other) < len(self):  # the work is done per interval of the left side
+            return other & self
+        first = np.searchsorted(other.end, self.start, "right")
+        counts = np.searchsorted(other.start, self.end) - first
+        mine = np.repeat(np.arange(len(self)), counts)
+        theirs = np.repeat(first - (np.cumsum(counts) - counts), counts)
+        theirs += np.arange(len(theirs))
+        start, end = other.start[theirs], other.end[theirs]
+        return Intervals(np.maximum(start, self.start[mine], out=start), np.minimum(end, self.end[mine], out=end))
+
+    def __sub__(self, other: "Intervals") -> "Intervals":
+        if not len(self) or not len(other):
+            return self
+        return self & other.holes(int(self.start[0]), int(self.end[-1]))
+
+    def holes(self, start: int, end: int) -> "Intervals":
+        """The rest of the time from `start` to `end`."""
+        starts, ends = np.r_[start, self.end], np.r_[self.start, end]
+        np.maximum(starts, start, out=starts)
+        np.minimum(ends, end, out=ends)
+        return Intervals(starts, ends)[ends > starts]
+
+    @property
+    def lengths(self) -> Ints:
+        return self.end - self.start
+
+    @cached_property
+    def total(self) -> int:
+        return int(self.lengths.sum())
+
+    def within(self, start: ArrayLike, end: ArrayLike) -> Ints:
+        """How much of this time falls inside each window."""
+        starts, ends = np.asarray(start), np.asarray(end)
+        if not len(self):
+            return np.zeros(starts.shape, np.int64)
+        running = np.cumsum(self.lengths)
+
+        def before(time: Ints) -> Ints:
+            row = np.maximum(np.searchsorted(self.start, time, "right") - 1, 0)
+            return running[row] - (self.end[row] - np.clip(time, self.start[row], self.end[row]))
+
+        return np.maximum(before(ends) - before(starts), 0)
+
+    def trim(self, windows: "Intervals") -> "Intervals":
+        """Each window, shrunk to the first and last of this time inside it. Windows that hold none are dropped."""
+        first = np.searchsorted(self.end, windows.start, "right")
+        last = np.searchsorted(self.start, windows.end) - 1
+        held = first <= last
+        return Intervals(
+            np.maximum(windows.start[held], self.start[first[held]]),
+            np.minimum(windows.end[held], self.end[last[held]]),
+        )
+
+    def pairs(self) -> list[tuple[int, int]]:
+        return list(zip(self.start.tolist(), self.end.tolist(), strict=True))
