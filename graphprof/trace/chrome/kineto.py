@@ -1,0 +1,177 @@
+"""torch.profiler's traces, from 2021 on."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from graphprof._record import COUNTER_CATEGORY, RECORD_KEY
+from graphprof.trace.chrome import session
+from graphprof.trace.chrome.dialect import NOT_SLICES, Columns, Dialect, Route, Row, text
+from graphprof.trace.chrome.events import ArgsDecoder, Event, Label, integers, times, trailing_integer
+from graphprof.trace.chrome.metadata import lookup
+from graphprof.trace.columns import Tables, launch_size
+from graphprof.trace.model import HostKind, Ints, Notice, WorkKind
+
+_WORK = {
+    "kernel": WorkKind.KERNEL,
+    "gpu_memcpy": WorkKind.COPY,
+    "memcpy": WorkKind.COPY,
+    "gpu_memset": WorkKind.MEMSET,
+    "memset": WorkKind.MEMSET,
+}
+_CALLS = {"cuda_runtime", "cuda_driver", "runtime"}
+_HOST = {
+    "cpu_op": HostKind.OP,
+    "operator": HostKind.OP,
+    "user_annotation": HostKind.ANNOTATION,
+    "python_function": HostKind.PYTHON,
+    "overhead": HostKind.OVERHEAD,
+}
+_WINDOW = "trace"  # the category of the one event that spans the recording
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")  # differs for each object that a built-in method is called on
+_BUFFER_FULL = re.compile(rb"Exceeded max GPU buffer count|stopped early\? = 1")
+_ABSENT = -(1 << 62)
+
+
+class _WorkArgs(msgspec.Struct, gc=False):
+    device: int = _ABSENT
+    stream: int = _ABSENT
+    original_stream: int = _ABSENT  # where the Python exporter moved a graph's kernel to a lane of its own
+    correlation: int = 0
+    graph: int = msgspec.field(default=0, name="graph id")
+    grid: tuple[int, ...] = ()
+    block: tuple[int, ...] = ()
+    bytes: int = 0
+
+
+class _CallArgs(msgspec.Struct, gc=False):
+    correlation: int = 0
+
+
+class _OpArgs(msgspec.Struct, gc=False):
+    shapes: Any = msgspec.field(default=None, name="Input Dims")
+    old_shapes: Any = msgspec.field(default=None, name="Input dims")
+    stack: str = msgspec.field(default="", name="Call stack")
+    sequence: int = msgspec.field(default=-1, name="Sequence number")
+
+
+class _Device(msgspec.Struct):
+    id: int | None = None
+    name: str = ""
+
+
+class _Distributed(msgspec.Struct):
+    rank: int | None = None
+    world_size: int | None = None
+
+
+_work_args = ArgsDecoder(_WorkArgs)
+_call_args = ArgsDecoder(_CallArgs)
+_op_args = ArgsDecoder(_OpArgs)
+
+
+class Kineto(Dialect):
+    format = "kineto"
+
+    def __init__(self, tables: Tables) -> None:
+        super().__init__(tables)
+        self._counters = session.Counters()
+        self._platform: str | None = None
+
+    @staticmethod
+    def wrote(metadata: dict[str, bytes], first: Sequence[Event]) -> bool:
+        return True  # every key is optional, and a long run of metadata events may come first
+
+    def classify(self, ph: Label, cat: Label, name: Label, pid: Label, tid: Label) -> Row:
+        category = str(cat).lower()
+        if category == COUNTER_CATEGORY:
+            return Row(Route.OTHER)
+        if ph in NOT_SLICES:
+            return Row()
+        if category in _WORK:
+            row = Row(
+                Route.WORK, _WORK[category], self.tables.names[text(name)], trailing_integer(tid), trailing_integer(pid)
+            )
+        elif category in _CALLS:
+            self._platform = self._platform or platform_of(text(name))
+            row = self.host_row(Route.CALL, 0, text(name), pid, tid)
+        elif category in _HOST:
+            kind = _HOST[category]
+            plain = _ADDRESS.sub("", text(name)) if kind == HostKind.PYTHON else text(name)
+            row = self.host_row(Route.HOST, kind, plain, pid, tid)
+        elif category == _WINDOW:
+            row = Row(Route.OTHER)
+        else:
+            return Row()
+        self.recognised = True
+        return row
+
+    def work(self, events: Sequence[Event], columns: dict[str, Ints]) -> Columns:
+        args = _work_args(events)
+        device = integers([arg.device for arg in args])
+        stream = integers([arg.stream if arg.original_stream == _ABSENT else arg.original_stream for arg in args])
+        return {
+            "device": np.where(device == _ABSENT, columns["device"], device),
+            "stream": np.where(stream == _ABSENT, columns["stream"], stream),
+            "correlation": integers([arg.correlation for arg in args]),
+            "graph": integers([arg.graph for arg in args]),
+            "size": integers([arg.bytes or launch_size(arg.grid, arg.block) for arg in args]),
+        }
+
+    def correlations(self, events: Sequence[Event]) -> Ints:
+        return integers([arg.correlation for arg in _call_args(events)])
+
+    def details(self, events: Sequence[Event]) -> Columns:
+        args, names = _op_args(events), self.tables.names
+        shapes = [arg.old_shapes if arg.shapes is None else arg.shapes for arg in args]
+        return {
+            "shapes": [-1 if shape is None else names[str(shape)] for shape in shapes],
+            "stack": [names[arg.stack] if arg.stack else -1 for arg in args],
+            "sequence": integers([arg.sequence for arg in args]),
+        }
+
+    def other(self, events: Sequence[Event]) -> None:
+        self._counters.add([event for event in events if event.cat == COUNTER_CATEGORY])
+        if windows := [event for event in events if event.cat != COUNTER_CATEGORY]:
+            self.tables.window_ns = max(self.tables.window_ns, int(times(windows)[1].max()))
+
+    def describe(self, metadata: dict[str, bytes], notices: list[Notice]) -> dict[str, Any]:
+        self.recognised |= RECORD_KEY in metadata
+        if any(_BUFFER_FULL.search(metadata.get(key, b"")) for key in ("INFO", "WARNING", "ERROR")):
+            message = (
+                "The profiler's GPU buffer filled, so it stopped recording GPU work early. Record fewer steps, or raise"
+                " ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB (default 128) in the file that KINETO_CONFIG names."
+            )
+            notices.append(Notice("buffer_full", message))
+        record = session.record(metadata, notices)
+        distributed = lookup(metadata, "distributedInfo", _Distributed) or _Distributed()
+        cuda_version = lookup(metadata, "cuda_driver_version", int) or lookup(metadata, "cuda_runtime_version", int)
+        hip = any(key.startswith(("hip_", "roctracer_", "rocprofiler")) for key in metadata)
+        return {
+            "base_time_ns": base_time(lookup(metadata, "baseTimeNanoseconds", int)),
+            "rank": distributed.rank,
+            "world_size": distributed.world_size,
+            "device_names": device_names(metadata),
+            "platform": self._platform or ("rocm" if hip else "cuda" if cuda_version else None),
+            "cuda_version": cuda_version or None,
+            "record": record,
+            "clocks": self._counters.logs(record),
+        }
+
+
+def base_time(ns: int | None) -> int:
+    return ns if ns and 0 < ns < 1 << 62 else 0
+
+
+def device_names(metadata: dict[str, bytes]) -> dict[int, str]:
+    devices: list[_Device] = lookup(metadata, "deviceProperties", list[_Device]) or []
+    return {
+        place if device.id is None else device.id: device.name for place, device in enumerate(devices) if device.name
+    }
+
+
+def platform_of(call: str) -> str | None:
+    return "rocm" if call.startswith("hip") else "cuda" if call.startswith("cu") else None

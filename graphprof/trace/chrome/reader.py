@@ -1,0 +1,44 @@
+"""Reads a Chrome trace in whichever dialect it is."""
+
+from itertools import chain
+
+from graphprof.trace.chrome.dialect import Dialect
+from graphprof.trace.chrome.events import Event
+from graphprof.trace.chrome.kineto import Kineto
+from graphprof.trace.chrome.stream import EventStream
+from graphprof.trace.columns import Tables
+from graphprof.trace.limits import Refusal
+from graphprof.trace.model import Trace
+from graphprof.trace.source import Source
+
+_DIALECTS: tuple[type[Dialect], ...] = (Kineto,)  # the first that claims a file reads it
+_TELLING_EVENTS = 200
+
+
+def read(path: str, source: Source, details: bool) -> Trace:
+    stream = EventStream(source)
+    leading_keys = dict(stream.metadata)
+    batches = (batch.events for batch in stream)
+    first: list[Event] = []
+    while len(first) < _TELLING_EVENTS and (events := next(batches, None)) is not None:
+        first += events
+    tables = Tables(details)
+    dialect = next(kind for kind in _DIALECTS if kind.wrote(leading_keys, first[:_TELLING_EVENTS]))(tables)
+    for events in chain([first], batches):
+        dialect.add(events)
+    notices = stream.notices()
+    described = dialect.describe(stream.metadata, notices)
+    if not dialect.recognised:
+        raise Refusal(_why_empty({notice.code for notice in notices}, any(event.ph for event in first)))
+    fields, left_out = tables.finish()
+    return Trace(path, dialect.format, **fields, **described, warnings=(*notices, *left_out))
+
+
+def _why_empty(codes: set[str], has_events: bool) -> str:
+    if "truncated" in codes:
+        return "it is cut off before its first usable event; let the profiler finish writing, or copy the file again"
+    if "dropped_events" in codes:
+        return "it holds no readable event"
+    if has_events:
+        return "it is a Chrome trace, but none of its events come from torch.profiler, JAX or Paddle"
+    return "it holds no trace events"

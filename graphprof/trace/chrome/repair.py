@@ -1,0 +1,165 @@
+"""Rewrites one damaged JSON object as valid JSON. Numbers keep their digits.
+
+Profilers print names and values into their JSON unescaped, so strings hold quotes, newlines and Windows paths, and
+values are `inf` or missing. The keys and brackets around them are sound, which is what makes repair possible.
+"""
+
+import re
+
+import msgspec
+
+_STRING = rb'"[^"\\\x00-\x1f]*(?:\\(?:["\\/bfnrt]|u(?![dD][89a-fA-F])[0-9a-fA-F]{4})[^"\\\x00-\x1f]*)*"'
+_NUMBER = rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?"
+_KEY = rb'"[^"\\\x00-\x1f]{0,200}"\s*:'
+_FLAT = rb"(?:%b|%b|\[(?:\d(?<!0)\d*, ?)*[1-9]\d*\])" % (_STRING, _NUMBER)
+_EVENT_KEY = rb'"(ph|cat|name|pid|tid|ts|dur|args|id|s|bp|cname)"\s*:'
+_AFTER_EVENT = rb"\}\s*(?:,?\s*\{\s*[\"}]|,?\s*\]|,?\s*\Z)"
+
+EVENT_START = re.compile(rb"[^:\s\[]\s*(?=\{\s*%b)" % _EVENT_KEY)
+_SOUND_MEMBERS = re.compile(rb"(?:\s*%b\s*%b\s*,(?=\s*%b)){1,256}" % (_KEY, _FLAT, _KEY))
+_MEMBER = re.compile(rb'[\s,]*(?:(\})|("[^"\\\x00-\x1f]*(?:\\.[^"\\\x00-\x1f]*)*")\s*:\s*)')
+_ITEM = re.compile(rb"[\s,]*(\])?")
+_QUOTED = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"', re.DOTALL)
+_BARE = re.compile(rb'[^,{}\[\]"]*')
+_LITERAL = re.compile(rb"%b|true|false|null" % _NUMBER)
+_ENDS_MEMBER = rb"\s*(?:,[\s,]*%b|[\s,]*\}\s*(?:[,}\]]|\{\s*\"|\Z))" % _KEY
+_ENDS_ITEM = rb'\s*(?:,\s*["\d\[{tfn-]|[\s,]*\]\s*[,}\]])'
+_FOLLOWS = {False: re.compile(_ENDS_MEMBER), True: re.compile(_ENDS_ITEM)}
+_CLOSES = {False: re.compile(rb'"(?=%b)' % _ENDS_MEMBER), True: re.compile(rb'"(?=%b)' % _ENDS_ITEM)}
+_CLOSES_FIELD = re.compile(rb'"(?=\s*,\s*%b|\s*%b)' % (_EVENT_KEY, _AFTER_EVENT))
+_EVENT_KEYS = re.compile(_EVENT_KEY)
+_OTHER_EVENT = re.compile(rb'"ts"\s*:\s*"?\d')
+_ESCAPE = re.compile(r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})')
+_UNESCAPED = re.compile(r'(\\.)|["\x00-\x1f]', re.DOTALL)
+
+_MAX_DEPTH = 100  # deeper than this, an event is salvaged instead
+_NEAR_END = 256  # bytes that a look ahead may need
+
+
+class Unreadable(Exception):
+    """The text cannot be made into an object. `short` says that more text might change that."""
+
+    def __init__(self, short: bool = False) -> None:
+        self.short = short
+
+
+class Mender:
+    """Reads the value at `position`, looking no further than `limit`."""
+
+    def __init__(self, text: bytes, position: int, limit: int) -> None:
+        self.text = text
+        self.position = position
+        self.limit = limit
+
+    def event(self) -> bytes:
+        return self._object(0).decode(errors="replace").encode()
+
+    def value(self) -> bytes:
+        return self._value(1, in_array=False).decode(errors="replace").encode()
+
+    def _fail(self) -> Unreadable:
+        return Unreadable(self.position + _NEAR_END >= self.limit)
+
+    def _value(self, depth: int, *, in_array: bool, seen: list[bytes] | None = None) -> bytes:
+        if depth > _MAX_DEPTH:
+            raise Unreadable
+        first = self.text[self.position : self.position + 1]
+        if first == b"{":
+            return self._object(depth)
+        if first == b"[":
+            return self._array(depth)
+        if first == b'"':
+            return self._string(in_array, seen)
+        return self._bare()
+
+    def _object(self, depth: int) -> bytes:
+        self.position += 1
+        members: list[bytes] = []
+        while True:
+            if sound := _SOUND_MEMBERS.match(self.text, self.position, self.limit):
+                members.append(sound[0][:-1])
+                self.position = sound.end()
+                continue
+            member = _MEMBER.match(self.text, self.position, self.limit)
+            if not member:
+                raise self._fail()
+            self.position = member.end()
+            if member[1]:
+                return b"{%b}" % b",".join(members)
+            value = self._value(depth + 1, in_array=False, seen=members if depth == 0 else None)
+            members.append(b"%b:%b" % (_escaped(member[2][1:-1]) if b"\\" in member[2] else member[2], value))
+
+    def _array(self, depth: int) -> bytes:
+        self.position += 1
+        items: list[bytes] = []
+        while item := _ITEM.match(self.text, self.position, self.limit):
+            self.position = item.end()
+            if item[1]:
+                break
+            items.append(self._value(depth + 1, in_array=True))
+            if self.position == item.end():
+                raise self._fail()
+        return b"[%b]" % b",".join(items)
+
+    def _bare(self) -> bytes:
+        """A number stays. `inf`, `nan`, `0x7f` and other words become strings, and nothing becomes null."""
+        found = _BARE.match(self.text, self.position, self.limit)
+        assert found
+        self.position = found.end()
+        word = found[0].strip()
+        if _LITERAL.fullmatch(word):
+            return word
+        return _escaped(word) if word else b"null"
+
+    def _string(self, in_array: bool, seen: list[bytes] | None) -> bytes:
+        start = self.position + 1
+        quoted = _QUOTED.match(self.text, self.position, self.limit)
+        if quoted and _FOLLOWS[in_array].match(self.text, quoted.end(), self.limit):
+            end = quoted.end() - 1
+        else:
+            end = self._closing_quote(start, in_array, seen, short=not quoted)
+        self.position = end + 1
+        return _escaped(self.text[start:end])
+
+    def _closing_quote(self, start: int, in_array: bool, seen: list[bytes] | None, short: bool) -> int:
+        """A field of the event itself ends before a key that the event still lacks, so its text may hold JSON."""
+        # A string that took in a timestamp has run into the next field or event, whose loss would go unseen.
+        other = _OTHER_EVENT.search(self.text, start, self.limit)
+        limit = other.end() if other else self.limit
+        used = set(_EVENT_KEYS.findall(b"".join(seen or ())))
+        for found in (_CLOSES[in_array] if seen is None else _CLOSES_FIELD).finditer(self.text, start, limit):
+            if seen is None or found[1] not in used:
+                return found.start()
+        raise Unreadable(short or not other)
+
+
+def _escaped(content: bytes) -> bytes:
+    """A JSON string. Escapes are honoured only if every backslash starts one; else they are a path's."""
+    text = content.decode(errors="replace")
+    if "\\" in text and "\\" not in _ESCAPE.sub("", text):
+        import json  # only it takes half a surrogate pair
+
+        text = json.loads('"' + _UNESCAPED.sub(lambda found: found[1] or f"\\u{ord(found[0]):04x}", text) + '"')
+        text = text.encode(errors="replace").decode()
+    return msgspec.json.encode(text)
+
+
+_FIELD = rb'"(%b)"\s*:\s*(%b|%b|\[[\d,\s]{1,80}\])(?=\s*[,}"])'
+_SALVAGED_FIELDS = re.compile(_FIELD % (rb"ph|cat|name|pid|tid|ts|dur", _STRING, _NUMBER))
+_SALVAGED_ARGS = re.compile(
+    _FIELD % (rb"device|stream|correlation(?:[ _]id)?|graph id|grid|block|bytes|\w+_details", _STRING, _NUMBER)
+)
+
+
+def salvage(text: bytes) -> bytes | None:
+    """An event made of the fields that still stand in text whose structure is lost; None without both times."""
+    fields = dict(reversed(_SALVAGED_FIELDS.findall(text)))
+    if b"ts" not in fields or b"dur" not in fields:
+        return None
+    fields.setdefault(b"name", b'"unknown"')
+    fields[b"args"] = _joined(dict(reversed(_SALVAGED_ARGS.findall(text))))
+    return _joined(fields).decode(errors="replace").encode()
+
+
+def _joined(fields: dict[bytes, bytes]) -> bytes:
+    return b"{%b}" % b",".join(b'"%b":%b' % field for field in fields.items())

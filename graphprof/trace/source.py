@@ -1,0 +1,119 @@
+"""A file's content in blocks, whatever its compression and text encoding."""
+
+import codecs
+import os
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any, BinaryIO
+
+from graphprof.trace import limits
+
+Progress = Callable[[int, int], None]
+
+BLOCK_BYTES = 1 << 18  # what is decoded from one block still fits the CPU's cache
+HEAD_BYTES = 4096  # enough to tell any format
+GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_WINDOW = 31  # zlib's code for "expect a gzip header"
+_PACKED_READ_BYTES = 1 << 16
+_MAX_GZIP_LAYERS = 2  # a download of a .gz file is sometimes packed once more
+
+
+class Source:
+    """Iterating gives the unpacked bytes, once. `head` is their start, and `text()` gives them as UTF-8."""
+
+    def __init__(self, file: BinaryIO, progress: Progress | None = None, block_bytes: int = BLOCK_BYTES) -> None:
+        self.fault: str | None = None  # what was wrong with the gzip stream
+        self.packed = False
+        self._block_bytes = block_bytes
+        self._size = os.fstat(file.fileno()).st_size
+        self._done = 0
+        if self._size > limits.MAX_UNPACKED_BYTES:
+            raise limits.too_large()
+        self.head, self._blocks = _peek(self._read(file, progress))
+        for _ in range(_MAX_GZIP_LAYERS):
+            if self.head.startswith(GZIP_MAGIC):
+                self.packed = True
+                self.head, self._blocks = _peek(self._inflate(self._blocks))
+        self.encoding = _encoding(self.head)
+
+    def __iter__(self) -> Iterator[bytes]:
+        total = 0
+        for block in self._blocks:
+            total += len(block)
+            if total > limits.MAX_UNPACKED_BYTES:
+                raise limits.too_large()
+            if total > max(limits.RATIO_FREE_BYTES, limits.MAX_GZIP_RATIO * self._done):
+                raise limits.Refusal(f"it unpacks to over {limits.MAX_GZIP_RATIO} times its size, which no trace does")
+            yield block
+
+    @property
+    def text_head(self) -> bytes:
+        return self.head.decode(self.encoding, "replace").lstrip("\ufeff").encode()
+
+    def text(self) -> Iterator[bytes]:
+        """The content as UTF-8, which may be invalid and may start with a byte order mark."""
+        if self.encoding == "utf-8":
+            return iter(self)
+        return (piece.encode() for piece in codecs.iterdecode(self, self.encoding, "replace"))
+
+    def _read(self, file: BinaryIO, progress: Progress | None) -> Iterator[bytes]:
+        size = min(self._block_bytes, _PACKED_READ_BYTES)
+        while block := file.read(size):
+            self._done += len(block)
+            if progress:
+                progress(self._done, max(self._size, self._done))
+            yield block
+            if not self.packed:
+                size = self._block_bytes
+
+    def _inflate(self, packed: Iterator[bytes]) -> Iterator[bytes]:
+        """Every member in turn, up to the first fault. `gzip.open` would lose what it holds when it meets one."""
+        zlib = _zlib()
+        member = None
+        for data in packed:
+            while True:
+                if member is None:
+                    data = data.lstrip(b"\0")  # tapes and some stores pad between members
+                    if not data:
+                        break
+                    member = zlib.decompressobj(_GZIP_WINDOW)
+                try:
+                    block = member.decompress(data, self._block_bytes)
+                except zlib.error:
+                    self.fault = "its gzip stream is corrupt"
+                    return
+                if block:
+                    yield block
+                if member.eof:
+                    data, member = member.unused_data, None
+                elif not (data := member.unconsumed_tail) and not block:
+                    break
+        if member is not None:
+            self.fault = "its gzip stream is cut off"
+
+
+def _zlib() -> Any:
+    try:
+        from isal import isal_zlib
+    except ImportError:
+        import zlib
+
+        return zlib
+    return isal_zlib
+
+
+def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    taken, size = [], 0
+    while size < HEAD_BYTES and (block := next(blocks, None)) is not None:
+        taken.append(block)
+        size += len(block)
+    return b"".join(taken)[:HEAD_BYTES], chain(taken, blocks)
+
+
+def _encoding(head: bytes) -> str:
+    """By the byte order mark, else by where the zero bytes of two leading ASCII characters fall."""
+    for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        start = head[:8].decode(name, "replace")[:2]
+        if start.startswith("\ufeff") or (len(start) == 2 and start.isascii() and "\0" not in start):
+            return name
+    return "utf-8"
