@@ -46,9 +46,10 @@ class Table:
         usable = (length >= 0) & ((start != 0) | (length != 0))
         lost = len(start) - int(np.count_nonzero(usable))
         self.untimed += lost
-        for name, values in {"start": start, "end": start + length, **columns}.items():
-            column = np.empty(len(start), self._dtypes[name])
-            column[:] = values
+        columns |= {"start": start, "end": start + length}
+        for name, dtype in self._dtypes.items():
+            column = np.empty(len(start), dtype)
+            column[:] = columns[name]
             self._bytes[name] += (column[usable] if lost else column).data
 
     def column(self, name: str) -> Ints:

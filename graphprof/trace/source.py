@@ -1,14 +1,17 @@
 """A file's content in blocks, whatever its compression and text encoding."""
 
 import codecs
+import contextlib
 import os
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, BinaryIO
 
+from graphprof._errors import InputError
 from graphprof.trace import limits
 
 Progress = Callable[[int, int], None]
+StrPath = str | os.PathLike[str]
 
 BLOCK_BYTES = 1 << 18  # what is decoded from one block still fits the CPU's cache
 HEAD_BYTES = 4096  # enough to tell any format
@@ -21,10 +24,9 @@ _MAX_GZIP_LAYERS = 2  # a download of a .gz file is sometimes packed once more
 class Source:
     """Iterating gives the unpacked bytes, once. `head` is their start, and `text()` gives them as UTF-8."""
 
-    def __init__(self, file: BinaryIO, progress: Progress | None = None, block_bytes: int = BLOCK_BYTES) -> None:
+    def __init__(self, file: BinaryIO, progress: Progress | None = None) -> None:
         self.fault: str | None = None  # what was wrong with the gzip stream
         self.packed = False
-        self._block_bytes = block_bytes
         self._size = os.fstat(file.fileno()).st_size
         self._done = 0
         if self._size > limits.MAX_UNPACKED_BYTES:
@@ -57,14 +59,14 @@ class Source:
         return (piece.encode() for piece in codecs.iterdecode(self, self.encoding, "replace"))
 
     def _read(self, file: BinaryIO, progress: Progress | None) -> Iterator[bytes]:
-        size = min(self._block_bytes, _PACKED_READ_BYTES)
-        while block := file.read(size):
+        size = min(BLOCK_BYTES, _PACKED_READ_BYTES)
+        while block := _from_file(file.read, size):
             self._done += len(block)
             if progress:
                 progress(self._done, max(self._size, self._done))
             yield block
             if not self.packed:
-                size = self._block_bytes
+                size = BLOCK_BYTES
 
     def _inflate(self, packed: Iterator[bytes]) -> Iterator[bytes]:
         """Every member in turn, up to the first fault. `gzip.open` would lose what it holds when it meets one."""
@@ -78,7 +80,7 @@ class Source:
                         break
                     member = zlib.decompressobj(_GZIP_WINDOW)
                 try:
-                    block = member.decompress(data, self._block_bytes)
+                    block = member.decompress(data, BLOCK_BYTES)
                 except zlib.error:
                     self.fault = "its gzip stream is corrupt"
                     return
@@ -90,6 +92,27 @@ class Source:
                     break
         if member is not None:
             self.fault = "its gzip stream is cut off"
+
+
+@contextlib.contextmanager
+def opened(path: StrPath, progress: Progress | None = None) -> Iterator[Source]:
+    """A Refusal inside the block leaves it as an InputError that names the file."""
+    try:
+        with _from_file(open, path, "rb") as file:
+            yield Source(file, progress)
+    except limits.Refusal as refusal:
+        raise InputError(path, str(refusal)) from None
+    except MemoryError:
+        raise InputError(path, "it does not fit in this machine's memory; record fewer steps") from None
+
+
+def _from_file(action: Callable[..., Any], *args: Any) -> Any:
+    """Only errors of the input are refusals: the caller's block may be writing another file."""
+    try:
+        return action(*args)
+    except OSError as error:
+        cause = error.strerror or str(error)
+        raise limits.Refusal(cause[:1].lower() + cause[1:]) from None
 
 
 def _zlib() -> Any:

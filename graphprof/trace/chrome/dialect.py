@@ -10,7 +10,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graphprof.trace.chrome.events import Event, Label, times
+from graphprof.trace.apis import plain_call, platform_of
+from graphprof.trace.chrome.events import Event, Label, trailing_integer
+from graphprof.trace.chrome.timing import times
 from graphprof.trace.columns import Tables
 from graphprof.trace.model import Ints, Notice
 
@@ -27,7 +29,7 @@ class Route(IntEnum):
     WORK = 1
     CALL = 2
     HOST = 3
-    OTHER = 4  # handed to `Dialect.other`
+    OTHER = 4  # handed to `Dialect.add_other`
 
 
 class Row(NamedTuple):
@@ -68,6 +70,7 @@ class Dialect(ABC):
     def __init__(self, tables: Tables) -> None:
         self.tables = tables
         self.recognised = False  # whether any event was of this dialect
+        self.platform: str | None = None
         self._rows = _Rows(self.classify)
 
     @staticmethod
@@ -79,21 +82,28 @@ class Dialect(ABC):
     def classify(self, ph: Label, cat: Label, name: Label, pid: Label, tid: Label) -> Row: ...
 
     @abstractmethod
-    def work(self, events: Sequence[Event], columns: dict[str, Ints]) -> Columns:
-        """The columns of Work that `args` gives or corrects."""
+    def add_work(self, events: Sequence[Event], rows: dict[str, Ints]) -> None:
+        """`rows` holds the columns that `classify` gave."""
 
     @abstractmethod
-    def correlations(self, events: Sequence[Event]) -> Ints: ...
-
-    def details(self, events: Sequence[Event]) -> Columns:
-        return {"shapes": -1, "stack": -1, "sequence": -1}
-
-    @abstractmethod
-    def other(self, events: Sequence[Event]) -> None: ...
+    def add_calls(self, events: Sequence[Event], rows: dict[str, Ints]) -> None: ...
 
     @abstractmethod
     def describe(self, metadata: dict[str, bytes], notices: list[Notice]) -> dict[str, Any]:
         """The fields of the Trace besides its tables."""
+
+    def add_host(self, events: Sequence[Event], rows: dict[str, Ints]) -> None:
+        start, length = self.times(events)
+        self.tables.host.add(start, length, **rows, **(self.details(events) if self.tables.details else {}))
+
+    def times(self, events: Sequence[Event]) -> tuple[Ints, Ints]:
+        return times(events)
+
+    def details(self, events: Sequence[Event]) -> Columns:
+        return {"shapes": -1, "stack": -1, "sequence": -1}
+
+    def add_other(self, events: Sequence[Event]) -> None:
+        raise NotImplementedError(f"{self.format} routes no events here")
 
     def add(self, events: Sequence[Event]) -> None:
         if not events:
@@ -105,21 +115,28 @@ class Dialect(ABC):
                 self._add(route, [events[index] for index in chosen.tolist()], rows[chosen].T)
 
     def _add(self, route: Route, events: Sequence[Event], rows: Ints) -> None:
+        self.recognised = True
         _, kind, name, lane, device = rows
-        tables = self.tables
         if route == Route.WORK:
-            columns = {"kind": kind, "name": name, "stream": lane, "device": device}
-            tables.work.add(*times(events), **{**columns, **self.work(events, columns)})
-        elif route == Route.CALL:
-            tables.calls.add(*times(events), name=name, thread=lane, correlation=self.correlations(events))
-        elif route == Route.HOST:
-            details = self.details(events) if tables.details else {}
-            tables.host.add(*times(events), name=name, thread=lane, kind=kind, **details)
+            self.add_work(events, {"kind": kind, "name": name, "stream": lane, "device": device})
+        elif route == Route.OTHER:
+            self.add_other(events)
         else:
-            self.other(events)
+            add = self.add_calls if route == Route.CALL else self.add_host
+            add(events, {"kind": kind, "name": name, "thread": lane})
+
+    def work_row(self, kind: int, name: str, pid: Label, tid: Label) -> Row:
+        return Row(Route.WORK, kind, self.tables.names[name], trailing_integer(tid), trailing_integer(pid))
+
+    def call_row(self, name: str, pid: Label, tid: Label) -> Row:
+        return Row(Route.CALL, 0, self.call_name(name), self.tables.threads[f"{pid}/{tid}"])
 
     def host_row(self, route: Route, kind: int, name: str, pid: Label, tid: Label) -> Row:
         return Row(route, kind, self.tables.names[name], self.tables.threads[f"{pid}/{tid}"])
+
+    def call_name(self, name: str) -> int:
+        self.platform = self.platform or platform_of(name)
+        return self.tables.names[plain_call(name)]
 
 
 def text(name: Label) -> str:

@@ -10,8 +10,8 @@ import numpy as np
 from graphprof._record import COUNTER_CATEGORY, RECORD_KEY
 from graphprof.trace.chrome import session
 from graphprof.trace.chrome.dialect import NOT_SLICES, Columns, Dialect, Route, Row, text
-from graphprof.trace.chrome.events import ArgsDecoder, Event, Label, integers, times, trailing_integer
-from graphprof.trace.chrome.metadata import lookup
+from graphprof.trace.chrome.events import ArgsDecoder, Event, Label, integers
+from graphprof.trace.chrome.metadata import device_names, lookup
 from graphprof.trace.columns import Tables, launch_size
 from graphprof.trace.model import HostKind, Ints, Notice, WorkKind
 
@@ -58,11 +58,6 @@ class _OpArgs(msgspec.Struct, gc=False):
     sequence: int = msgspec.field(default=-1, name="Sequence number")
 
 
-class _Device(msgspec.Struct):
-    id: int | None = None
-    name: str = ""
-
-
 class _Distributed(msgspec.Struct):
     rank: int | None = None
     world_size: int | None = None
@@ -79,7 +74,6 @@ class Kineto(Dialect):
     def __init__(self, tables: Tables) -> None:
         super().__init__(tables)
         self._counters = session.Counters()
-        self._platform: str | None = None
 
     @staticmethod
     def wrote(metadata: dict[str, bytes], first: Sequence[Event]) -> bool:
@@ -92,37 +86,33 @@ class Kineto(Dialect):
         if ph in NOT_SLICES:
             return Row()
         if category in _WORK:
-            row = Row(
-                Route.WORK, _WORK[category], self.tables.names[text(name)], trailing_integer(tid), trailing_integer(pid)
-            )
-        elif category in _CALLS:
-            self._platform = self._platform or platform_of(text(name))
-            row = self.host_row(Route.CALL, 0, text(name), pid, tid)
-        elif category in _HOST:
+            return self.work_row(_WORK[category], text(name), pid, tid)
+        if category in _CALLS:
+            return self.call_row(text(name), pid, tid)
+        if category in _HOST:
             kind = _HOST[category]
             plain = _ADDRESS.sub("", text(name)) if kind == HostKind.PYTHON else text(name)
-            row = self.host_row(Route.HOST, kind, plain, pid, tid)
-        elif category == _WINDOW:
-            row = Row(Route.OTHER)
-        else:
-            return Row()
-        self.recognised = True
-        return row
+            return self.host_row(Route.HOST, kind, plain, pid, tid)
+        return Row(Route.OTHER if category == _WINDOW else Route.SKIP)
 
-    def work(self, events: Sequence[Event], columns: dict[str, Ints]) -> Columns:
+    def add_work(self, events: Sequence[Event], rows: dict[str, Ints]) -> None:
         args = _work_args(events)
         device = integers([arg.device for arg in args])
         stream = integers([arg.stream if arg.original_stream == _ABSENT else arg.original_stream for arg in args])
-        return {
-            "device": np.where(device == _ABSENT, columns["device"], device),
-            "stream": np.where(stream == _ABSENT, columns["stream"], stream),
-            "correlation": integers([arg.correlation for arg in args]),
-            "graph": integers([arg.graph for arg in args]),
-            "size": integers([arg.bytes or launch_size(arg.grid, arg.block) for arg in args]),
-        }
+        self.tables.work.add(
+            *self.times(events),
+            name=rows["name"],
+            kind=rows["kind"],
+            device=np.where(device == _ABSENT, rows["device"], device),
+            stream=np.where(stream == _ABSENT, rows["stream"], stream),
+            correlation=integers([arg.correlation for arg in args]),
+            graph=integers([arg.graph for arg in args]),
+            size=integers([arg.bytes or launch_size(arg.grid, arg.block) for arg in args]),
+        )
 
-    def correlations(self, events: Sequence[Event]) -> Ints:
-        return integers([arg.correlation for arg in _call_args(events)])
+    def add_calls(self, events: Sequence[Event], rows: dict[str, Ints]) -> None:
+        correlation = integers([arg.correlation for arg in _call_args(events)])
+        self.tables.calls.add(*self.times(events), **rows, correlation=correlation)
 
     def details(self, events: Sequence[Event]) -> Columns:
         args, names = _op_args(events), self.tables.names
@@ -133,10 +123,10 @@ class Kineto(Dialect):
             "sequence": integers([arg.sequence for arg in args]),
         }
 
-    def other(self, events: Sequence[Event]) -> None:
+    def add_other(self, events: Sequence[Event]) -> None:
         self._counters.add([event for event in events if event.cat == COUNTER_CATEGORY])
         if windows := [event for event in events if event.cat != COUNTER_CATEGORY]:
-            self.tables.window_ns = max(self.tables.window_ns, int(times(windows)[1].max()))
+            self.tables.window_ns = max(self.tables.window_ns, int(self.times(windows)[1].max()))
 
     def describe(self, metadata: dict[str, bytes], notices: list[Notice]) -> dict[str, Any]:
         self.recognised |= RECORD_KEY in metadata
@@ -151,27 +141,16 @@ class Kineto(Dialect):
         cuda_version = lookup(metadata, "cuda_driver_version", int) or lookup(metadata, "cuda_runtime_version", int)
         hip = any(key.startswith(("hip_", "roctracer_", "rocprofiler")) for key in metadata)
         return {
-            "base_time_ns": base_time(lookup(metadata, "baseTimeNanoseconds", int)),
+            "base_time_ns": _base_time(lookup(metadata, "baseTimeNanoseconds", int)),
             "rank": distributed.rank,
             "world_size": distributed.world_size,
             "device_names": device_names(metadata),
-            "platform": self._platform or ("rocm" if hip else "cuda" if cuda_version else None),
+            "platform": self.platform or ("rocm" if hip else "cuda" if cuda_version else None),
             "cuda_version": cuda_version or None,
             "record": record,
             "clocks": self._counters.logs(record),
         }
 
 
-def base_time(ns: int | None) -> int:
+def _base_time(ns: int | None) -> int:
     return ns if ns and 0 < ns < 1 << 62 else 0
-
-
-def device_names(metadata: dict[str, bytes]) -> dict[int, str]:
-    devices: list[_Device] = lookup(metadata, "deviceProperties", list[_Device]) or []
-    return {
-        place if device.id is None else device.id: device.name for place, device in enumerate(devices) if device.name
-    }
-
-
-def platform_of(call: str) -> str | None:
-    return "rocm" if call.startswith("hip") else "cuda" if call.startswith("cu") else None

@@ -19,6 +19,11 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _MAX_FAILURES = 16  # each may scan all of the text
 
 
+class _Device(msgspec.Struct):
+    id: int | None = None
+    name: str = ""
+
+
 def check_depth(text: bytes) -> None:
     if text.count(b"[") + text.count(b"{") <= limits.MAX_DEPTH:
         return
@@ -61,3 +66,10 @@ def lookup(metadata: dict[str, bytes], key: str, kind: type[_T] | Any) -> _T | N
         return msgspec.json.decode(metadata.get(key, b""), type=kind, strict=False)
     except ValueError:
         return None
+
+
+def device_names(metadata: dict[str, bytes]) -> dict[int, str]:
+    devices: list[_Device] = lookup(metadata, "deviceProperties", list[_Device]) or []
+    return {
+        place if device.id is None else device.id: device.name for place, device in enumerate(devices) if device.name
+    }

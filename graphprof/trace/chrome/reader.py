@@ -4,14 +4,16 @@ from itertools import chain
 
 from graphprof.trace.chrome.dialect import Dialect
 from graphprof.trace.chrome.events import Event
+from graphprof.trace.chrome.jax import Jax
 from graphprof.trace.chrome.kineto import Kineto
+from graphprof.trace.chrome.paddle import Paddle
 from graphprof.trace.chrome.stream import EventStream
 from graphprof.trace.columns import Tables
 from graphprof.trace.limits import Refusal
 from graphprof.trace.model import Trace
 from graphprof.trace.source import Source
 
-_DIALECTS: tuple[type[Dialect], ...] = (Kineto,)  # the first that claims a file reads it
+_DIALECTS: tuple[type[Dialect], ...] = (Paddle, Jax, Kineto)  # the first that claims a file reads it
 _TELLING_EVENTS = 200
 
 

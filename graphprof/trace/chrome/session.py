@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 
 from graphprof._record import COUNTERS, FORMAT_VERSION, RECORD_KEY, SessionRecord
-from graphprof.trace.chrome.events import ArgsDecoder, Event, starts, trailing_integer
+from graphprof.trace.chrome.events import ArgsDecoder, Event, trailing_integer
 from graphprof.trace.chrome.metadata import lookup
+from graphprof.trace.chrome.timing import nanoseconds
 from graphprof.trace.model import ClockLog, Floats, Ints, Notice
 
 
@@ -42,7 +43,7 @@ class Counters:
         self._samples: dict[int, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
 
     def add(self, events: Sequence[Event]) -> None:
-        time, known = starts(events)
+        time, known = nanoseconds([event.ts for event in events])
         for event, args, ns, timed in zip(events, _counter_args(events), time.tolist(), known, strict=True):
             if timed and (column := COUNTERS.get(str(event.name))):
                 self._samples[trailing_integer(event.pid)][column][ns] = args.value

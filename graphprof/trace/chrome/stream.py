@@ -127,7 +127,7 @@ class EventStream:
         self._skip_separator()
         end = self._last_boundary()
         if end:
-            text = b"[%b]" % memoryview(self._text)[self._position : end]
+            text = b"".join((b"[", memoryview(self._text)[self._position : end], b"]"))
             try:
                 events = _EVENTS.decode(text)
             except ValueError:

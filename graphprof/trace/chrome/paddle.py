@@ -1,0 +1,97 @@
+"""paddle.profiler's Chrome traces, which FastDeploy writes too."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from graphprof.trace.chrome.dialect import NOT_SLICES, Columns, Dialect, Route, Row, text
+from graphprof.trace.chrome.events import ArgsDecoder, Event, Label, integers
+from graphprof.trace.chrome.metadata import device_names
+from graphprof.trace.columns import launch_size
+from graphprof.trace.model import HostKind, Ints, Notice, WorkKind
+
+_WORK = {"Kernel": WorkKind.KERNEL, "Memcpy": WorkKind.COPY, "Memset": WorkKind.MEMSET}
+_HOST = dict.fromkeys(
+    ("Operator", "OperatorInner", "StaticKernelLaunch", "DygraphKernelLaunch", "PythonOp", "Communication"), HostKind.OP
+) | dict.fromkeys(
+    ("ProfileStep", "Dataloader", "Forward", "Backward", "Optimization", "UserDefined", "PythonUserDefined"),
+    HostKind.ANNOTATION,
+)
+_DURATION = re.compile(r"\[[\d.]+ ?[mun]?s\]$")
+_LANGUAGE = re.compile(r"\((?:C\+\+|Python)\)$")  # one thread is drawn as two rows
+
+
+class _Args(msgspec.Struct, gc=False):
+    correlation: int = msgspec.field(default=0, name="correlation id")
+    grid: tuple[int, ...] = ()
+    block: tuple[int, ...] = ()
+    bytes: int = 0
+
+
+class _OpArgs(msgspec.Struct, gc=False):
+    input_shapes: Any = None
+    callstack: str = ""
+
+
+_args = ArgsDecoder(_Args)
+_op_args = ArgsDecoder(_OpArgs)
+
+
+class Paddle(Dialect):
+    format = "paddle"
+
+    @staticmethod
+    def wrote(metadata: dict[str, bytes], first: Sequence[Event]) -> bool:
+        return (
+            "span_index" in metadata
+            or "span_indx" in metadata
+            or any(_LANGUAGE.search(text(event.tid)) or b'"correlation id"' in bytes(event.args) for event in first)
+        )
+
+    def add(self, events: Sequence[Event]) -> None:
+        for event in events:
+            event.name = _DURATION.sub("", text(event.name))
+        super().add(events)
+
+    def classify(self, ph: Label, cat: Label, name: Label, pid: Label, tid: Label) -> Row:
+        thread = _LANGUAGE.sub("", text(tid))
+        if ph in NOT_SLICES:
+            return Row()
+        if cat in _WORK:
+            return self.work_row(_WORK[str(cat)], text(name), pid, tid)
+        if cat == "CudaRuntime":
+            return self.call_row(text(name), pid, thread)
+        if cat in _HOST:
+            return self.host_row(Route.HOST, _HOST[str(cat)], _torch_name(cat, text(name)), pid, thread)
+        return Row()
+
+    def add_work(self, events: Sequence[Event], rows: dict[str, Ints]) -> None:
+        args = _args(events)
+        correlation = integers([arg.correlation for arg in args])
+        size = integers([arg.bytes or launch_size(arg.grid, arg.block) for arg in args])
+        self.tables.work.add(*self.times(events), **rows, correlation=correlation, graph=0, size=size)
+
+    def add_calls(self, events: Sequence[Event], rows: dict[str, Ints]) -> None:
+        self.tables.calls.add(
+            *self.times(events), **rows, correlation=integers([arg.correlation for arg in _args(events)])
+        )
+
+    def details(self, events: Sequence[Event]) -> Columns:
+        args, names = _op_args(events), self.tables.names
+        return {
+            "shapes": [names[str(arg.input_shapes)] if arg.input_shapes else -1 for arg in args],
+            "stack": [names[arg.callstack] if arg.callstack else -1 for arg in args],
+            "sequence": -1,
+        }
+
+    def describe(self, metadata: dict[str, bytes], notices: list[Notice]) -> dict[str, Any]:
+        return {"device_names": device_names(metadata), "platform": self.platform}
+
+
+def _torch_name(cat: Label, name: str) -> str:
+    """Steps and waits for a batch are found by the names that torch gives them."""
+    if cat == "ProfileStep":
+        return name.replace("ProfileStep", "ProfilerStep", 1)
+    return f"enumerate(DataLoader)#{name}" if cat == "Dataloader" else name
