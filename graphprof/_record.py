@@ -59,3 +59,5 @@ class SessionRecord(msgspec.Struct, frozen=True):
     unregistered_replays: tuple[ReplaySite, ...] = ()
     gpus: tuple[GpuRecord, ...] = ()
     probe_cycles: int | None = None
+    own_profiler: bool = True  # False in the user's own trace, of which the session may have covered only a part
+    gpu_buffer_filled: bool | None = None  # True where Kineto stopped collecting early; None where torch cannot tell

@@ -1,0 +1,159 @@
+"""graphprof.session(): graph replay off, torch.profiler on, the clock sampled and the trace saved."""
+
+import os
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from graphprof._errors import GraphprofError
+from graphprof._record import SwitchStatus
+from graphprof._units import count
+from graphprof.capture import rivals
+from graphprof.capture.cycle import Settings
+from graphprof.capture.recorder import Recorder
+from graphprof.capture.safety import warn
+
+if TYPE_CHECKING:
+    from graphprof.analysis.report import Report
+
+
+class Session:
+    """Made by `graphprof.session()`. Use it in a `with` block, or call `start` and `stop`, as often as you like."""
+
+    def __init__(self, settings: Settings, profiler_options: dict[str, Any]) -> None:
+        self._settings = settings
+        self._options = profiler_options
+        self._recorder = Recorder(settings, profiler_options)
+        self._used = False
+        self._depth = 0  # of `with` blocks on this one object
+        self._earlier_paths: list[Path] = []
+        self._report: tuple[list[Path], Report] | None = None
+
+    def start(self) -> "Session":
+        """Begin, for a server: where torch allows, ops are recorded on every thread, and any thread may stop it."""
+        self._start(all_threads=True)
+        return self
+
+    def stop(self) -> None:
+        """Save the trace so far and put everything back. Does nothing if the session is not running."""
+        self._recorder.close()
+
+    def step(self) -> None:
+        """Tell the `schedule` that a step has ended. Does nothing if the session is not running."""
+        self._recorder.step()
+
+    def __enter__(self) -> "Session":
+        with rivals.lock:
+            if not self._depth:
+                self._start(all_threads=False)
+            self._depth += 1
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self.stop()
+
+    def _start(self, *, all_threads: bool) -> None:
+        with rivals.lock:
+            if self._recorder.is_open:
+                warn("This graphprof session is already running, and carries on.")
+                return
+            if self._used:
+                self._earlier_paths = self.paths
+                self._recorder = Recorder(self._settings, self._options)
+            self._used = True
+            self._recorder.open(all_threads=all_threads)
+
+    @property
+    def profiler(self) -> Any:
+        """The `torch.profiler.profile`."""
+        return self._recorder.profile
+
+    @property
+    def switches(self) -> tuple[SwitchStatus, ...]:
+        """What became of each framework's replay in the latest cycle. Empty before the first, and with `graphs`."""
+        return self._recorder.switches
+
+    @property
+    def paths(self) -> list[Path]:
+        """The traces saved so far, one for each cycle."""
+        self._recorder.catch_up()
+        return [*self._earlier_paths, *self._recorder.paths]
+
+    @property
+    def report(self) -> "Report":
+        """The analysis of all the traces saved so far."""
+        from graphprof.api.analyze import analyze
+
+        paths = self.paths
+        if not paths:
+            raise GraphprofError(f"This session has no trace to report on. {self._why_no_trace()}")
+        if self._report is None or self._report[0] != paths:
+            self._report = paths, analyze(paths)
+        return self._report[1]
+
+    def _why_no_trace(self) -> str:
+        if self._recorder.why_no_trace:
+            return self._recorder.why_no_trace
+        if not self._used:
+            return "It was never started: use `with graphprof.session() as s:`, or call start() and stop()."
+        if self._recorder.is_open:
+            return "It is still running: ask after the `with` block, or after stop()."
+        return f"Its schedule reached no active step in {count(self.profiler.step_num, 'call')} of step()."
+
+    def __repr__(self) -> str:
+        state = "running" if self._recorder.is_open else "stopped" if self._used else "not started"
+        traces = count(len(self._earlier_paths) + len(self._recorder.paths), "trace")
+        return f"<graphprof.Session, {state}: {traces} in {self._settings.output}>"
+
+
+def session(
+    output: str | os.PathLike[str] = "graphprof_traces",
+    *,
+    graphs: bool = False,
+    sample_clock: bool = True,
+    all_ranks: bool = False,
+    probe_clock: bool = False,
+    **profiler_options: Any,
+) -> Session:
+    """Profile with CUDA graph replay off, so that every kernel shows with the op that launched it.
+
+        with graphprof.session() as s:
+            train_step()
+        print(s.report)
+
+    Bad arguments raise here. From then on a failure of graphprof's own is a `GraphprofWarning`, and the job goes on.
+
+    Args:
+        output: The folder for the traces, one `*.pt.trace.json.gz` for each cycle.
+        graphs: Leave replay on, to learn how long a step really takes.
+        sample_clock: Store the GPU's clock, power, temperature and throttle reasons in the trace.
+        all_ranks: Your word that every rank runs this session at the same steps. Switches that would hang a job if
+            only one rank flipped them are left alone without it.
+        probe_clock: Also read the clock with a short spin kernel every 10 ms, which has none of NVML's delay.
+        **profiler_options: For `torch.profiler.profile`: `schedule`, `on_trace_ready`, `with_stack` and so on.
+    """
+    flags = {"graphs": graphs, "sample_clock": sample_clock, "all_ranks": all_ranks, "probe_clock": probe_clock}
+    for name, value in flags.items():
+        if value not in (True, False):
+            raise TypeError(f"{name} must be True or False, not {value!r}")
+    for name in ("schedule", "on_trace_ready"):
+        if profiler_options.get(name) is not None and not callable(profiler_options[name]):
+            raise TypeError(f"{name} must be callable, not {profiler_options[name]!r}")
+    if profiler_options.get("activities") is not None:
+        profiler_options["activities"] = list(profiler_options["activities"])  # read again at each start
+    return Session(Settings(_folder(output), **{name: bool(value) for name, value in flags.items()}), profiler_options)
+
+
+def _folder(output: str | os.PathLike[str]) -> Path:
+    """Absolute, since the job may change its directory before the trace is saved."""
+    if not isinstance(output, str | os.PathLike):
+        raise TypeError(f"output must be the path of a folder, not {output!r}")
+    folder = Path(os.path.expanduser(output))
+    try:
+        return folder.absolute()
+    except OSError:  # the working directory is gone, which saving will report
+        return folder

@@ -1,0 +1,79 @@
+"""One GPU's clock, power, temperature and throttle reasons. Whatever NVML cannot give is left out."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Any
+
+from graphprof._record import GpuRecord
+from graphprof.capture import cuda
+
+# Power cap, hardware slowdown, software and hardware thermal slowdown, power brake. The other bits are not throttling.
+THROTTLE_BITS = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
+_INSTANT_POWER_FIELD = 186
+
+_Query = Callable[[Any, Any], float]
+
+
+def _instant_power(nvml: Any, handle: Any) -> float:
+    field = nvml.nvmlDeviceGetFieldValues(handle, [_INSTANT_POWER_FIELD])[0]
+    if field.nvmlReturn != nvml.NVML_SUCCESS or field.valueType != nvml.NVML_VALUE_TYPE_UNSIGNED_INT:
+        raise nvml.NVMLError(nvml.NVML_ERROR_NOT_SUPPORTED)
+    return field.value.uiVal / 1000
+
+
+# Each metric's queries, best first. The plain power reading is an average over a second, too slow to show a burst.
+_QUERIES: dict[str, tuple[_Query, ...]] = {
+    "sm_mhz": (lambda nvml, handle: nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM),),
+    "reasons": (
+        lambda nvml, handle: nvml.nvmlDeviceGetCurrentClocksEventReasons(handle),
+        lambda nvml, handle: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
+    ),
+    "power_w": (_instant_power, lambda nvml, handle: nvml.nvmlDeviceGetPowerUsage(handle) / 1000),
+    "power_limit_w": (lambda nvml, handle: nvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000,),
+    "temperature_c": (lambda nvml, handle: nvml.nvmlDeviceGetTemperature(handle, nvml.NVML_TEMPERATURE_GPU),),
+}
+
+
+class Gpu:
+    """An open NVML connection to one CUDA device. With no NVML, or none for this device, it has no metrics."""
+
+    def __init__(self, device: int) -> None:
+        self._nvml: Any = None
+        self._handle: Any = None
+        self._queries: dict[str, _Query] = {}
+        self._pid = os.getpid()
+        uuid, max_sm_mhz = cuda.device_uuid(device), None
+        # Exception, since the module named pynvml comes from several packages that lack different names.
+        with contextlib.suppress(Exception):
+            import pynvml
+
+            pynvml.nvmlInit()
+            self._nvml = pynvml
+            self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            self._choose_queries()
+            max_sm_mhz = float(pynvml.nvmlDeviceGetMaxClockInfo(self._handle, pynvml.NVML_CLOCK_SM))
+        self.record = GpuRecord(device, uuid, max_sm_mhz)
+
+    def _choose_queries(self) -> None:
+        for metric, queries in _QUERIES.items():
+            for query in queries:
+                with contextlib.suppress(Exception):
+                    query(self._nvml, self._handle)
+                    self._queries[metric] = query
+                    break
+
+    def read(self, *metrics: str) -> dict[str, float]:
+        """The metrics that can be read now, by their `ClockLog` column: all of them, if none is named."""
+        values = {}
+        for metric, query in self._queries.items():
+            if not metrics or metric in metrics:
+                with contextlib.suppress(Exception):
+                    values[metric] = query(self._nvml, self._handle)
+        return values
+
+    def close(self) -> None:
+        nvml, self._nvml, self._queries = self._nvml, None, {}
+        if nvml is not None and self._pid == os.getpid():
+            with contextlib.suppress(Exception):
+                nvml.nvmlShutdown()  # counted, so the program's own connection stays open
