@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from graphprof._record import SessionRecord
-from graphprof.analysis.result import GapTimes, Result
+from graphprof.analysis.result import FrozenMap, Result
 from graphprof.trace.model import Notice
 
 SCHEMA_VERSION = 1
@@ -94,7 +94,7 @@ class Step:
     start_ns: int
     end_ns: int
     busy_ns: int
-    gap_ns: GapTimes
+    gap_ns: FrozenMap[int]
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class DeviceReport:
     busy_ns: int
     exposed_comm_ns: int
     comm_ns: int  # the part of busy_ns in which a collective ran
-    gap_ns: GapTimes
+    gap_ns: FrozenMap[int]
     graphs: Graphs
     clock: Clock
     regions: tuple[Region, ...]
@@ -148,7 +148,7 @@ class RankRow:
     device: int
     traces: tuple[int, ...]  # indexes into Report.traces
     span_ns: int
-    shares: Mapping[str, float]  # "compute", "exposed_comm" and each cause; they add up to 1
+    shares: FrozenMap[float]  # "compute", "exposed_comm" and each cause; they add up to 1
     comm_share: float
     throttled: bool | None
 

@@ -2,29 +2,31 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+V = TypeVar("V")
 
 
-class GapTimes(Mapping[str, int]):
-    """Idle ns by cause. Unlike a mapping proxy, it survives pickling."""
+class FrozenMap(Mapping[str, V]):
+    """A mapping that cannot be changed. Unlike a mapping proxy, it survives pickling."""
 
-    def __init__(self, times: Mapping[str, int]) -> None:
-        self._times = dict(times)
+    def __init__(self, items: Mapping[str, V]) -> None:
+        self._items = dict(items)
 
-    def __getitem__(self, cause: str) -> int:
-        return self._times[cause]
+    def __getitem__(self, key: str) -> V:
+        return self._items[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._times)
+        return iter(self._items)
 
     def __len__(self) -> int:
-        return len(self._times)
+        return len(self._items)
 
     def __hash__(self) -> int:
-        return hash(frozenset(self._times.items()))
+        return hash(frozenset(self._items.items()))
 
     def __repr__(self) -> str:
-        return repr(self._times)
+        return repr(self._items)
 
 
 def plain(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """The `graphprof` command: finds the subcommand, and turns errors into messages and exit codes."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -9,12 +10,11 @@ import click
 
 from graphprof._errors import GraphprofError
 from graphprof._version import __version__
-from graphprof.views.text import printable
+from graphprof.cli.output import BAD_INPUT, complain
 
 # Each is a module of this package with a click `command`, whose callback returns the exit code (None for 0).
 SUBCOMMANDS = ("analyze", "compare", "export", "view", "run", "verify", "doctor")
 
-BAD_INPUT = 2
 INTERRUPTED = 130  # as a shell reports SIGINT
 PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
@@ -36,6 +36,8 @@ def _graphprof() -> None:
 
 
 def main(args: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     try:
         status = _graphprof.main(args, prog_name="graphprof", standalone_mode=False)
         sys.stdout.flush()
@@ -43,7 +45,7 @@ def main(args: Sequence[str] | None = None) -> int:
         error.show()
         return BAD_INPUT
     except GraphprofError as error:
-        click.echo(f"graphprof: {printable(str(error))}", err=True)
+        complain(str(error))
         return BAD_INPUT
     except click.Abort:
         return INTERRUPTED

@@ -1,0 +1,113 @@
+"""Joins kernel drift with clock records: the edges come from kernels, the cause and the MHz from telemetry."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphprof.analysis.device import Device
+from graphprof.analysis.drift import RECOVERED, SLOW, Drift
+from graphprof.analysis.intervals import Intervals
+from graphprof.analysis.report import Clock, Region
+from graphprof.analysis.telemetry import NVML_LAG_NS, Reading, probe_log, read_clock
+from graphprof.trace.model import ClockLog, Floats
+
+# Cooldowns are too short when the GPU is still slow after this share of them.
+MAX_UNRECOVERED_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Throttling:
+    clock: Clock
+    regions: tuple[Region, ...]
+    lost_by_name: Floats | None  # indexed by name
+    recovered: tuple[bool | None, ...]  # for each cooldown
+    probe: ClockLog | None
+
+
+def judge_clock(device: Device, drift: Drift, hidden: Intervals, cooldowns: Intervals) -> Throttling:
+    working = device.busy | hidden if len(hidden) else device.busy
+    log, probe = device.trace.clocks.get(device.id), probe_log(device)
+    sources = {
+        "telemetry": log and read_clock(log, device, working),
+        "probe": probe and read_clock(probe, device, working, lag=0),
+    }
+    readings = {name: reading for name, reading in sources.items() if reading}
+    proofs = {name: reading for name, reading in readings.items() if len(reading.throttled)}
+    reading = next(iter((proofs or readings).values()), None)
+    if reading and not proofs and _clears(reading, drift.slow):
+        drift = replace(drift, slow=Intervals.empty(), slowdown=None if len(drift.slow) else drift.slowdown)
+        clock = Clock(False, tuple(name for name in readings if readings[name].held), drift.slowdown)
+    elif proofs or len(drift.slow):
+        clock = Clock(True, ("kernels",) * bool(len(drift.slow)) + tuple(proofs), drift.slowdown)
+    else:
+        clock = Clock(slowdown=drift.slowdown)
+    if reading:
+        clock = replace(clock, peak_mhz=reading.peak_mhz, throttled_mhz=reading.throttled_mhz, cause=reading.cause)
+    recovered = _recovered(cooldowns, drift, reading)
+    clock = replace(clock, cooldowns_long_enough=_long_enough(recovered))
+    if not clock.throttled:
+        return Throttling(clock, (), None, recovered, probe)
+
+    proof = reading if proofs else None
+    from_start = bool(proof and proof.from_start)
+    # With no cool start and no rest, kernels have nothing to be compared with.
+    measured = drift.slowdown is not None and (not from_start or (drift.repeats.rested and len(drift.slow) > 0))
+    slow = drift.slow if len(drift.slow) and measured else proofs.get("probe", proof).throttled  # type: ignore[union-attr]
+    if from_start:
+        slow |= Intervals.union([device.start], slow.start[:1] if measured else slow.end[:1])
+    lost = _lost_by_kernels(device, drift) if measured else _lost_by_clock(device, proof)
+    clock = replace(
+        clock,
+        evidence=clock.evidence if measured else tuple(proofs),
+        slowdown=drift.slowdown if measured else None,
+        onset_ns=int(slow.start[0]),
+        from_start=from_start,
+        lost_ns=None if lost is None else max(round(lost.sum()), 0),
+        lost_basis=None if lost is None else "kernels" if measured else "clock",
+    )
+    proven = proof.throttled.within(slow.start, slow.end) > 0 if proof else np.zeros(len(slow), bool)
+    regions = tuple(
+        Region("throttle", start, end, "certain" if sure else "likely")
+        for (start, end), sure in zip(slow.pairs(), proven.tolist(), strict=True)
+    )
+    return Throttling(clock, regions, lost, recovered, probe)
+
+
+def _clears(reading: Reading, slow: Intervals) -> bool:
+    """A steady clock overrules slow kernels only if it would have shown their drop."""
+    visible = np.minimum(slow.end, reading.until) - slow.start >= 2 * NVML_LAG_NS
+    return reading.held and (not len(slow) or bool(visible.any()))
+
+
+def _lost_by_kernels(device: Device, drift: Drift) -> Floats:
+    repeats = drift.repeats
+    return np.bincount(repeats.name, repeats.took - repeats.cool, len(device.trace.names))
+
+
+def _lost_by_clock(device: Device, reading: Reading | None) -> Floats | None:
+    """As if every kernel followed the clock. Memory-bound ones do not, so this is an upper bound."""
+    if reading is None or reading.peak_mhz is None:
+        return None
+    work, rows = device.work, np.flatnonzero(device.kernels & ~device.collectives)
+    speed = reading.speed[np.maximum(np.searchsorted(reading.time, work.start[rows], "right") - 1, 0)]
+    return np.bincount(work.name[rows], (work.end[rows] - work.start[rows]) * (1 - speed), len(device.trace.names))
+
+
+def _recovered(rests: Intervals, drift: Drift, reading: Reading | None) -> tuple[bool | None, ...]:
+    """Kernels answer at once but only against the trace's own start; a clock record is late but absolute."""
+    after = drift.at(rests.end, after=True)
+    verdict = np.where(after < RECOVERED, 1, np.where((after >= SLOW) & (len(drift.slow) > 0), 0, -1))
+    if reading:
+        first = np.maximum(np.searchsorted(reading.time, rests.start, "right") - 1, 0)
+        stop = np.maximum(np.searchsorted(reading.time, rests.end, "right"), first + 1)
+        free = np.r_[0, np.cumsum(reading.speed == 1)]
+        covered = (rests.start >= reading.time[0]) & (rests.end <= reading.until + NVML_LAG_NS)
+        by_clock = np.where(covered, free[stop] > free[first], -1)
+        kernels_know = drift.recovers(rests) & (not reading.from_start or drift.repeats.rested) | (verdict == 0)
+        verdict = np.where(kernels_know | (by_clock < 0), verdict, by_clock)
+    return tuple(None if each < 0 else bool(each) for each in verdict.tolist())
+
+
+def _long_enough(recovered: tuple[bool | None, ...]) -> bool | None:
+    known = [each for each in recovered if each is not None]
+    return known.count(False) <= MAX_UNRECOVERED_SHARE * len(known) if known else None

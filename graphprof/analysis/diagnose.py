@@ -1,0 +1,126 @@
+"""From a Trace to its report."""
+
+import numpy as np
+
+from graphprof.analysis import culprits, findings, notices
+from graphprof.analysis.clock import Throttling, judge_clock
+from graphprof.analysis.cooldowns import Cooldowns, find_cooldowns
+from graphprof.analysis.device import Device, devices
+from graphprof.analysis.drift import find_drift
+from graphprof.analysis.evidence import DeviceEvidence, Evidence
+from graphprof.analysis.gaps import assign_causes, split_at_launch
+from graphprof.analysis.headline import headline
+from graphprof.analysis.hidden import HiddenLoop, find_hidden, hidden_time
+from graphprof.analysis.host import HostActivity
+from graphprof.analysis.intervals import Intervals
+from graphprof.analysis.launches import Launches
+from graphprof.analysis.replays import Replays, find_replays
+from graphprof.analysis.report import CAUSES, DeviceReport, Graphs, KernelTotal, Region, TraceReport
+from graphprof.analysis.result import FrozenMap
+from graphprof.analysis.steps import find_steps
+from graphprof.trace.model import Floats, Ints, Trace, WorkKind
+
+TOP_KERNELS = 20
+
+
+def diagnose(trace: Trace) -> tuple[TraceReport, Evidence]:
+    activity = HostActivity(trace)
+    launches = Launches(trace, activity)
+    unanswered = launches.unanswered()
+    reports, evidence, found = [], {}, []
+    for device in devices(trace, activity, launches):
+        report, evidence[device.id] = _diagnose_device(device, unanswered)
+        reports.append(report)
+        found += findings.find(report, evidence[device.id], trace)
+    ranked = tuple(sorted(found, key=lambda finding: -finding.cost_ns))
+    return (
+        TraceReport(
+            path=trace.path,
+            format=trace.format,
+            rank=trace.rank,
+            base_time_ns=trace.base_time_ns,
+            headline=headline(reports, trace),
+            warnings=trace.warnings + notices.warnings(activity, unanswered, reports),
+            notes=notices.notes(trace),
+            findings=ranked,
+            devices=tuple(reports),
+            session=trace.record,
+        ),
+        Evidence(trace, evidence),
+    )
+
+
+def _diagnose_device(device: Device, unanswered: Ints) -> tuple[DeviceReport, DeviceEvidence]:
+    replays = find_replays(device)
+    loops = find_hidden(device, replays)
+    hidden = hidden_time(loops)
+    drift = find_drift(device, hidden)
+    waits = split_at_launch(device, unanswered)
+    cooldowns = find_cooldowns(device, waits, hidden, drift)
+    rests = cooldowns.certain | cooldowns.likely
+    throttling = judge_clock(device, drift, hidden, rests)
+    causes = assign_causes(device, waits, hidden, rests)
+    comm = device.time_of(device.collectives)
+    report = DeviceReport(
+        id=device.id,
+        name=device.trace.device_names.get(device.id, ""),
+        kernels=int(np.count_nonzero(device.work.kind == WorkKind.KERNEL)),
+        start_ns=device.start,
+        end_ns=device.end,
+        busy_ns=device.busy.total,
+        exposed_comm_ns=(comm - device.time_of(~device.collectives)).total if len(comm) else 0,
+        comm_ns=comm.total,
+        gap_ns=FrozenMap({cause: causes[cause].total for cause in CAUSES}),
+        graphs=_graphs(device, replays, loops),
+        clock=throttling.clock,
+        regions=_regions(loops, cooldowns, rests, throttling),
+        top_kernels=_top_kernels(device, throttling.lost_by_name),
+        host_ops=culprits.host_ops(device, waits, causes["host"]),
+        largest_gaps=culprits.largest_gaps(device, causes),
+        steps=find_steps(device, causes),
+    )
+    order = np.argsort(replays.start, kind="stable")
+    log = device.trace.clocks.get(device.id)
+    curve = (drift.time, drift.curve) if report.clock.slowdown is not None else (drift.time[:0], drift.curve[:0])
+    return report, DeviceEvidence(causes, replays.start[order], replays.end[order], *curve, log, throttling.probe)
+
+
+def _graphs(device: Device, replays: Replays, loops: list[HiddenLoop]) -> Graphs:
+    work = device.work
+    time = np.where(device.kernels | (work.kind == WorkKind.GRAPH), work.end - work.start, 0)
+    replayed = int(time[replays.rows].sum())
+    return Graphs(
+        launches=len(replays),
+        hidden_iterations=sum(loop.iterations for loop in loops),
+        hiding_launches=len({loop.replay for loop in loops}),
+        unattributed_ns=replayed,
+        unattributed_share=replayed / int(time.sum()) if replayed else 0.0,
+    )
+
+
+def _regions(
+    loops: list[HiddenLoop], cooldowns: Cooldowns, rests: Intervals, throttling: Throttling
+) -> tuple[Region, ...]:
+    regions = [Region("graph_hidden", loop.start, loop.end, "likely", iterations=loop.iterations) for loop in loops]
+    certain = (cooldowns.certain.within(rests.start, rests.end) > 0).tolist()
+    for (start, end), sure, recovered in zip(rests.pairs(), certain, throttling.recovered, strict=True):
+        regions.append(Region("cooldown", start, end, "certain" if sure else "likely", recovered=recovered))
+    return tuple(sorted([*regions, *throttling.regions], key=lambda region: region.start_ns))
+
+
+def _top_kernels(device: Device, lost: Floats | None) -> tuple[KernelTotal, ...]:
+    work, rows = device.work, device.kernels
+    calls = np.bincount(work.name[rows])
+    time = np.bincount(work.name[rows], (work.end - work.start)[rows])
+    return tuple(
+        KernelTotal(
+            name=device.trace.names[code],
+            calls=int(calls[code]),
+            total_ns=int(time[code]),
+            share=float(time[code] / max(time.sum(), 1)),
+            # Nothing lost means that the kernel does not repeat, so its time at full clock is not known.
+            full_clock_ns=round(time[code] - max(lost[code], 0)) if lost is not None and lost[code] else None,
+        )
+        for code in np.argsort(-time, kind="stable")[:TOP_KERNELS].tolist()
+        if calls[code]
+    )

@@ -1,0 +1,69 @@
+"""The answer that a report leads with."""
+
+from collections.abc import Sequence
+
+from graphprof._units import count, duration, percent
+from graphprof.analysis.findings import NOTABLE_SHARE, describe_throttle, rough, unrecorded_work
+from graphprof.analysis.report import DeviceReport
+from graphprof.trace.model import Trace
+
+# Idle time below this is not worth the first sentence.
+MOSTLY_BUSY = 0.9
+
+_IDLE = {
+    "cooldown": "went to cooldowns, not stalls",
+    "dataloader": "went to waiting for the data loader",
+    "host": "went to waiting for the host to launch work",
+    "profiler": "went to the profiler's own overhead",
+    "queued": "went to work that was launched but had not started",
+    "unknown": "is idle for a reason that the trace does not show",
+}
+
+
+def headline(devices: Sequence[DeviceReport], trace: Trace) -> str:
+    if not devices:
+        return "The trace holds no GPU work."
+    device = max(devices, key=_trouble)
+    busy, hidden = device.share(device.busy_ns), device.gap_ns["graph_hidden"]
+    if not device.span_ns:
+        return f"GPU {device.id}'s recorded work has no length."
+    if device.share(hidden) >= NOTABLE_SHARE:
+        graphs = device.graphs
+        text = (
+            f"The trace shows GPU {device.id} busy {percent(busy)} of the time. It was working about "
+            f"{percent(device.share(device.busy_ns + hidden))}: {unrecorded_work(graphs.hiding_launches)} "
+            f"{duration(hidden)} (about {count(rough(graphs.hidden_iterations), 'loop iteration')}). "
+            + (
+                "Record with graphprof.session() to see them."
+                if trace.record is None
+                else "Turn replay off to see them."
+            )
+        )
+    else:
+        text = f"GPU {device.id} was busy {percent(busy)} of {duration(device.span_ns)}. {_explanation(device)}".strip()
+    if len(devices) > 1:
+        shares = sorted(each.share(each.busy_ns) for each in devices)
+        text = f"{len(devices)} GPUs, busy {percent(shares[0])} to {percent(shares[-1])} of the time. {text}"
+    return text
+
+
+def _trouble(device: DeviceReport) -> float:
+    return device.share(device.span_ns - device.busy_ns + (device.clock.lost_ns or 0))
+
+
+def _explanation(device: DeviceReport) -> str:
+    sentences = []
+    if device.clock.throttled:
+        sentences.append(describe_throttle(device))
+    if device.share(device.busy_ns) < MOSTLY_BUSY:
+        cause = max(_IDLE, key=device.gap_ns.__getitem__)
+        text = _IDLE[cause]
+        if cause == "cooldown" and any(r.kind == cause and r.confidence == "likely" for r in device.regions):
+            text = "likely " + text
+        sentences.append(f"{percent(device.share(device.gap_ns[cause]))} {text}.")
+    if not sentences and device.graphs.unattributed_share >= NOTABLE_SHARE:
+        share = percent(device.graphs.unattributed_share)
+        sentences.append(f"Graph replay hides which ops are behind {share} of its kernel time.")
+    if device.clock.throttled is False and not device.clock.cause:
+        sentences.append(f"The clock held at {device.clock.peak_mhz:,.0f} MHz.")
+    return " ".join(sentences)

@@ -1,0 +1,135 @@
+"""What a reader must know before trusting a trace's figures."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from graphprof._units import MS, count, duration
+from graphprof.analysis import names
+from graphprof.analysis.host import HostActivity, spans
+from graphprof.analysis.report import DeviceReport
+from graphprof.trace.model import Ints, Notice, Trace
+
+# The buffer looks to have filled when this many ops that launched kernels before go on with no GPU record, for this long.
+MIN_SILENT_OPS = 50
+MIN_SILENT_NS = 5 * MS
+# An op counts as launching kernels if nearly all of its calls did; the same op may also run on CPU tensors.
+LAUNCHING_SHARE = 0.9
+RECENT_OPS = 100_000  # judged on the last ones before the records end
+LISTED_SITES = 3
+
+_SHORTER = "Record fewer steps, or raise ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB in the file that KINETO_CONFIG names."
+
+
+def graphs_were_off(trace: Trace) -> bool:
+    record = trace.record
+    return record is not None and not record.graphs and any(switch.state == "off" for switch in record.switches)
+
+
+def notes(trace: Trace) -> tuple[str, ...]:
+    found = []
+    if trace.record and graphs_were_off(trace) and len(trace.work):
+        found.append(
+            "Recorded with graph replay off. Where the program uses graphs, that inflates host gaps and step times; "
+            "kernel times hold."
+        )
+    zones = {(log.source, log.utc_offset_s) for log in trace.clocks.values() if log.utc_offset_s is not None}
+    for source, offset in sorted(zones):
+        hours, minutes = divmod(abs(offset) // 60, 60)
+        zone = f"UTC{'-' if offset < 0 else '+'}{hours:02}:{minutes:02}"
+        found.append(f"The times in {source} have no zone; they overlap the trace as {zone}.")
+    return tuple(found)
+
+
+def warnings(activity: HostActivity, unanswered: Ints, devices: Sequence[DeviceReport]) -> tuple[Notice, ...]:
+    trace = activity.trace
+    if not devices:
+        return (_no_gpu_work(trace, unanswered),)
+    found = [*_replays_remain(trace, devices), *_missing_work(trace, unanswered)]
+    if not any(notice.code == "buffer_full" for notice in trace.warnings):
+        filled = trace.record.gpu_buffer_filled if trace.record else None
+        if filled:
+            found.append(Notice("buffer_full", f"The profiler's buffer filled, so GPU records end early. {_SHORTER}"))
+        elif filled is None:
+            found += _buffer_full(activity)
+    return tuple(found)
+
+
+def _no_gpu_work(trace: Trace, unanswered: Ints) -> Notice:
+    if len(unanswered):
+        why = (
+            f"{count(len(unanswered), 'launch call')} but no kernel. That happens when another tool holds CUPTI "
+            "(Nsight, DCGM), when the profiler collected counters instead, or when it stopped before the GPU ran."
+        )
+    else:
+        why = (
+            "no kernel, copy or memset. That happens when the program ran on the CPU, when the profiler recorded "
+            "only CPU activity (add ProfilerActivity.CUDA), or when CUPTI was missing or denied."
+        )
+    return Notice("no_gpu_work", f"The trace has {why}")
+
+
+def _replays_remain(trace: Trace, devices: Sequence[DeviceReport]) -> Iterator[Notice]:
+    record, launches = trace.record, sum(device.graphs.launches for device in devices)
+    if record is None or record.graphs or not launches:
+        return
+    stuck = [f"{switch.name}: {switch.detail}" for switch in record.switches if switch.state == "not_switchable"]
+    parts = [f"{count(launches, 'graph replay')} ran although graphs were turned off."]
+    if not record.own_profiler:
+        parts.append("They may have run outside the session, which covered only a part of this profile.")
+    if sites := sorted(record.unregistered_replays, key=lambda site: -site.count):
+        lines = ", ".join(f"{site.file}:{site.line}" for site in sites[:LISTED_SITES])
+        more = f" and {count(len(sites) - LISTED_SITES, 'other line')}" if len(sites) > LISTED_SITES else ""
+        parts.append(
+            f"A raw CUDAGraph was replayed at {lines}{more}: give it an eager twin with graphprof.register(), "
+            "or name its kernels with `graphprof compare`."
+        )
+    elif not stuck:
+        parts.append("Start the program with `graphprof run`, or name their kernels with `graphprof compare`.")
+    yield Notice("replays_remain", " ".join(parts + stuck))
+
+
+def _missing_work(trace: Trace, unanswered: Ints) -> Iterator[Notice]:
+    if not len(unanswered):
+        return
+    last = trace.work.correlation.max()
+    late = int(np.count_nonzero(trace.calls.correlation[unanswered] > last))
+    if inside := len(unanswered) - late:
+        yield Notice(
+            "lost_records",
+            f"{count(inside, 'launch call')} left no GPU record, so the idle time around them has no known cause. "
+            f"The profiler may have dropped records. {_SHORTER}",
+        )
+    if late:
+        yield Notice(
+            "work_after_end",
+            f"The last {count(late, 'launch call')} left no GPU record: the profiler stopped before the work ran, or "
+            f"its buffer filled. Synchronize before stopping it. {_SHORTER}",
+        )
+
+
+def _buffer_full(activity: HostActivity) -> Iterator[Notice]:
+    """A full buffer ends calls and GPU records alike, and no event marks it; only the ops go on."""
+    trace = activity.trace
+    host, calls = trace.host, trace.calls
+    launches = activity.calls(names.KERNEL_LAUNCH)
+    if not len(launches):
+        return
+    # A profiler's closing sync may be recorded again, so the last launch marks the end.
+    end = int(calls.end[launches[-1]])
+    cut = int(np.searchsorted(host.start, end))
+    after = cut + np.flatnonzero(activity.ops[cut:])
+    if len(after) < MIN_SILENT_OPS:
+        return
+    before = np.flatnonzero(activity.ops[:cut])[-RECENT_OPS:]
+    launched = spans(calls, launches).within(host.start[before], host.end[before]) > 0
+    size = len(trace.names)
+    seen = np.bincount(host.name[before], minlength=size)
+    launching = (seen > 0) & (np.bincount(host.name[before], launched, size) >= LAUNCHING_SHARE * seen)
+    silent = after[launching[host.name[after]] & (host.start[after] > trace.work.start[-1])]
+    if len(silent) >= MIN_SILENT_OPS and (missing := int(host.end[silent[-1]]) - end) >= MIN_SILENT_NS:
+        yield Notice(
+            "buffer_full",
+            f"GPU records end {duration(missing)} early, while {count(len(silent), 'op')} that launched kernels before "
+            f"go on: the profiler's buffer looks to have filled. {_SHORTER}",
+        )

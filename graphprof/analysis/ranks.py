@@ -1,0 +1,180 @@
+"""Many GPUs at once: the typical one, the outliers, and the one that the others wait for.
+
+Only shares of each GPU's own span are compared, never timestamps, since ranks' clocks differ.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePath
+
+import numpy as np
+
+from graphprof._units import count, percent
+from graphprof.analysis.report import (
+    CAUSES,
+    DeviceReport,
+    Finding,
+    Outlier,
+    RankRow,
+    Ranks,
+    Straggler,
+    TraceReport,
+)
+from graphprof.analysis.result import FrozenMap
+
+PARTS = ("compute", "exposed_comm", *CAUSES)
+# A difference counts when it is this much of the span, and this many times the ranks' usual spread.
+MIN_DIFFERENCE = 0.05
+MIN_DEVIATIONS = 5
+# The GPU that arrives last spends far less time inside collectives than those that wait for it.
+MAX_STRAGGLER_COMM = 0.75
+# A cause explains a straggler if it accounts for this much of the others' wait.
+EXPLAINED_SHARE = 0.4
+
+_WHY = {
+    "throttled": ("its clock is throttled", "Check that GPU's power limit and cooling, or take its node out."),
+    "starved": ("it waits for its data loader", "Check that rank's storage and loader workers."),
+    "host_bound": ("its host is late to launch work", "Look for work that only this rank does, and for a busy CPU."),
+    "slow_kernels": (
+        "its kernels take longer, from more work or a slower GPU",
+        "Check the balance of work, and record the clock with graphprof.session().",
+    ),
+    "unknown": ("the traces do not say why", "Analyse that rank's trace alone."),
+}
+_PART_NAMES = {"exposed_comm": "exposed collectives", "graph_hidden": "hidden graph work", "host": "host gaps"}
+
+_Members = list[tuple[int, DeviceReport]]  # (index of the trace, the GPU in it)
+
+
+def summarise(traces: Sequence[TraceReport]) -> tuple[tuple[TraceReport, ...], Ranks | None]:
+    """The traces, with a finding on each straggler, and the summary. There is none for a single GPU."""
+    traces = [replace(trace, findings=tuple(f for f in trace.findings if f.kind != "straggler")) for trace in traces]
+    gpus = _gpus(traces)
+    if len(gpus) < 2:
+        return tuple(traces), None
+    rows = [_row(traces, members) for members in gpus]
+    shares = np.array([[row.shares[part] for part in PARTS] for row in rows])
+    typical = int(np.abs(shares - np.median(shares, axis=0)).sum(axis=1).argmin())
+    stragglers = _stragglers(rows)
+    for straggler in stragglers:
+        for index, device in gpus[straggler.row]:
+            traces[index] = _with_finding(traces[index], device, straggler)
+    outliers = _outliers(rows, shares)
+    return tuple(traces), Ranks(
+        _headline(rows, typical, outliers, stragglers), tuple(rows), typical, outliers, stragglers
+    )
+
+
+def _gpus(traces: Sequence[TraceReport]) -> list[_Members]:
+    """A rank's profiler cycles are one GPU. A file with no rank stands alone."""
+    gpus: dict[tuple[bool, int, int], _Members] = {}
+    for index, trace in enumerate(traces):
+        for device in trace.devices:
+            if device.span_ns:
+                owner = index if trace.rank is None else trace.rank
+                gpus.setdefault((trace.rank is None, owner, device.id), []).append((index, device))
+    return [gpus[key] for key in sorted(gpus)]
+
+
+def _row(traces: Sequence[TraceReport], members: _Members) -> RankRow:
+    trace, devices = traces[members[0][0]], [device for _, device in members]
+    span = sum(device.span_ns for device in devices)
+    times = {
+        "compute": sum(device.busy_ns - device.exposed_comm_ns for device in devices),
+        "exposed_comm": sum(device.exposed_comm_ns for device in devices),
+        **{cause: sum(device.gap_ns[cause] for device in devices) for cause in CAUSES},
+    }
+    owner = [f"rank {trace.rank}"] if trace.rank is not None else [PurePath(trace.path).name] * (len(traces) > 1)
+    verdicts = {device.clock.throttled for device in devices}
+    return RankRow(
+        label=" ".join(owner + [f"GPU {devices[0].id}"] * (len(trace.devices) > 1)),
+        rank=trace.rank,
+        device=devices[0].id,
+        traces=tuple(index for index, _ in members),
+        span_ns=span,
+        shares=FrozenMap({part: time / span for part, time in times.items()}),
+        comm_share=sum(device.comm_ns for device in devices) / span,
+        throttled=True if True in verdicts else None if None in verdicts else False,
+    )
+
+
+def _threshold(values: np.ndarray) -> np.ndarray:
+    spread = np.median(np.abs(values - np.median(values, axis=0)), axis=0)
+    return np.maximum(MIN_DIFFERENCE, MIN_DEVIATIONS * spread * (len(values) > 2))
+
+
+def _outliers(rows: Sequence[RankRow], shares: np.ndarray) -> tuple[Outlier, ...]:
+    if len(rows) < 3:  # of two, neither is the usual one
+        return ()
+    usual = np.median(shares, axis=0)
+    excess = np.where(np.abs(shares - usual) >= _threshold(shares), shares - usual, 0)
+    throttled = np.array([row.throttled is True for row in rows])
+    throttled &= 2 * throttled.sum() < len(rows)
+    outliers = []
+    for index in np.argsort(-np.abs(excess).max(axis=1), kind="stable").tolist():
+        facts = ["throttled"] * int(throttled[index])
+        if excess[index].any():
+            part = int(excess[index].argmax() if excess[index].max() > 0 else excess[index].argmin())
+            name = _PART_NAMES.get(PARTS[part], PARTS[part])
+            facts.append(f"{name} {percent(shares[index, part])} of its time, against a typical {percent(usual[part])}")
+        if facts:
+            outliers.append(Outlier(index, "; ".join(facts)))
+    return tuple(outliers)
+
+
+def _stragglers(rows: Sequence[RankRow]) -> tuple[Straggler, ...]:
+    """A collective ends for all when the last GPU joins it, so the one with the least time inside them is late."""
+    peers = [index for index, row in enumerate(rows) if row.comm_share > 0]
+    if any(rows[index].rank is not None for index in peers):
+        peers = [index for index in peers if rows[index].rank is not None]
+    if len(peers) < 2:
+        return ()
+    comm = np.array([rows[index].comm_share for index in peers])
+    waiting = float(np.median(np.delete(comm, comm.argmin())))
+    late = (waiting - comm >= _threshold(comm)) & (comm <= MAX_STRAGGLER_COMM * waiting)
+    others = [rows[index] for index, is_late in zip(peers, late, strict=True) if not is_late]
+    usual = {part: float(np.median([row.shares[part] for row in others])) for part in PARTS}
+    found = []
+    for place in np.flatnonzero(late)[np.argsort(comm[late], kind="stable")].tolist():
+        row, wait = rows[peers[place]], waiting - float(comm[place])
+        why = _why(row, usual, wait)
+        message = (
+            f"{row.label} is a straggler: {_WHY[why][0]}. "
+            f"The others spend {percent(wait)} of their time waiting for it inside collectives."
+        )
+        found.append(Straggler(peers[place], why, wait, message))
+    return tuple(found)
+
+
+def _why(row: RankRow, usual: dict[str, float], wait: float) -> str:
+    extra = {part: row.shares[part] - usual[part] for part in PARTS}
+    causes = {
+        "throttled" if row.throttled else "slow_kernels": extra["compute"] + extra["graph_hidden"],
+        "starved": extra["dataloader"],
+        "host_bound": extra["host"] + extra["cooldown"] + extra["profiler"],
+    }
+    why = max(causes, key=causes.__getitem__)
+    return why if causes[why] >= EXPLAINED_SHARE * wait else "unknown"
+
+
+def _with_finding(trace: TraceReport, device: DeviceReport, straggler: Straggler) -> TraceReport:
+    cost = round(straggler.wait_share * device.span_ns)
+    advice = _WHY[straggler.why][1]
+    finding = Finding("straggler", straggler.message, advice, cost, device.id, device.start_ns, device.end_ns)
+    return replace(trace, findings=tuple(sorted((*trace.findings, finding), key=lambda each: -each.cost_ns)))
+
+
+def _headline(
+    rows: Sequence[RankRow], typical: int, outliers: Sequence[Outlier], stragglers: Sequence[Straggler]
+) -> str:
+    shares = rows[typical].shares
+    ranked = all(row.rank is not None for row in rows)
+    text = f"{count(len(rows), 'GPU' if ranked or len({row.traces for row in rows}) == 1 else 'GPU timeline')}. "
+    if stragglers:
+        more = f" So {'is' if len(stragglers) == 2 else 'are'} {count(len(stragglers) - 1, 'other')}." * (
+            len(stragglers) > 1
+        )
+        return f"{text}{stragglers[0].message}{more}"
+    text += f"The typical one computes {percent(shares['compute'] + shares['graph_hidden'])} of the time"
+    text += f"; {count(len(outliers), 'outlier')}." if outliers else "."
+    return text + " None holds up the others." * (sum(row.comm_share > 0 for row in rows) > 1)

@@ -1,0 +1,84 @@
+"""graphprof analyze"""
+
+import contextlib
+import math
+
+import click
+
+from graphprof._units import count
+from graphprof.analysis.gate import breaches
+from graphprof.analysis.report import FINDING_KINDS, Report
+from graphprof.api.analyze import gather, with_evidence
+from graphprof.api.workers import dask_executor
+from graphprof.cli import output
+
+DEFAULT_LIMIT_PERCENT = 1.0
+LISTED_BREACHES = 10
+
+
+def _limits(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
+    limits = {}
+    for entry in (entry for value in values for entry in value.split(",")):
+        kind, has_limit, text = (part.strip() for part in entry.partition("="))
+        if kind not in FINDING_KINDS:
+            raise click.BadParameter(f"{kind!r} is not one of {', '.join(FINDING_KINDS)}")
+        limit = math.nan
+        with contextlib.suppress(ValueError):
+            limit = float(text.removesuffix("%")) if has_limit else DEFAULT_LIMIT_PERCENT
+        if not 0 <= limit <= 100:
+            raise click.BadParameter(f"{kind}'s limit must be a percentage from 0 to 100, not {text!r}")
+        limits[kind] = limit / 100
+    return limits
+
+
+@click.command("analyze")
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@output.json_option
+@click.option("--telemetry", metavar="LOG", help="A clock log taken beside the trace, such as nvidia-smi's CSV.")
+@output.html_option
+@click.option(
+    "--fail-on",
+    "limits",
+    multiple=True,
+    callback=_limits,
+    metavar="KIND[=PERCENT],...",
+    help=f"Exit 1 if a kind costs more than this share of a GPU's span (default 1). Kinds: {', '.join(FINDING_KINDS)}.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Read the files on this Dask cluster's workers.")
+@output.verbose_option
+def command(
+    paths: tuple[str, ...],
+    as_json: bool,
+    telemetry: str | None,
+    html: str | None,
+    limits: dict[str, float],
+    scheduler: str | None,
+    verbose: bool,
+) -> int:
+    """Explain where a trace's GPU time went. Many files or a folder give one summary.
+
+    Example: graphprof analyze graphprof_traces/ --html report.html
+    """
+    cluster = dask_executor(scheduler) if scheduler else contextlib.nullcontext()
+    with cluster as executor, output.progress_bar("Reading") as progress:
+        report = gather(paths, telemetry, executor=executor, progress=progress)
+    output.emit(report, as_json=as_json, verbose=verbose)
+    for error in report.errors:
+        output.complain(f"{error.path}: {error.message}")
+    failed = _gate(report, limits)
+    if html is not None and report.traces:
+        inputs = [*paths, *(each.path for each in (*report.traces, *report.errors)), *filter(None, [telemetry])]
+        output.write_html(with_evidence(report, telemetry), html, inputs)
+    return output.BAD_INPUT if report.errors else output.FOUND if failed else 0
+
+
+def _gate(report: Report, limits: dict[str, float]) -> bool:
+    found = sorted(breaches(report, limits), key=lambda breach: -breach.share)
+    for breach in found[:LISTED_BREACHES]:
+        output.complain(
+            f"{breach.path}: {breach.kind} costs {breach.share:.1%} of GPU {breach.device}'s span, "
+            f"over the limit of {100 * breach.limit:g}%"
+        )
+    if len(found) > LISTED_BREACHES:
+        output.complain(f"and {count(len(found) - LISTED_BREACHES, 'more GPU')} over a limit")
+    return bool(found)

@@ -1,0 +1,66 @@
+"""What the subcommands share in writing their results."""
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import click
+
+from graphprof._files import staged
+from graphprof.views.text import printable
+
+FOUND = 1
+BAD_INPUT = 2
+# A bar that flashes by helps nobody, and its import would slow a small trace.
+PROGRESS_AFTER_S = 0.5
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and nothing else.")
+html_option = click.option("--html", metavar="FILE", help="Also write a self-contained page with a timeline.")
+verbose_option = click.option("-v", "--verbose", is_flag=True, help="Show everything, not one screen.")
+
+
+def complain(message: str) -> None:
+    click.echo(f"graphprof: {printable(message)}", err=True)
+
+
+def emit(result: Any, *, as_json: bool, verbose: bool = False) -> None:
+    if as_json:
+        sys.stdout.write(json.dumps(result.to_dict(), allow_nan=False) + "\n")
+    else:
+        from graphprof.views.terminal import show
+
+        show(result, verbose=verbose)
+
+
+def write_html(result: Any, path: str, inputs: Iterable[str]) -> None:
+    from graphprof.views.html import page
+
+    with staged(path, inputs=inputs) as draft:
+        draft.write_text(page(result), encoding="utf-8", errors="replace")
+
+
+@contextlib.contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """A callback for (done, total) that draws on a terminal's stderr once the work has run for a while."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    began = time.monotonic()
+    bar: Any = None
+    with contextlib.ExitStack() as stack:
+
+        def update(done: int, total: int) -> None:
+            nonlocal bar
+            if bar is None and time.monotonic() - began >= PROGRESS_AFTER_S:
+                from rich.console import Console
+                from rich.progress import Progress
+
+                bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True, redirect_stdout=False))
+                bar.add_task(label)
+            if bar is not None:
+                bar.update(bar.task_ids[0], completed=done, total=total or None)
+
+        yield update
