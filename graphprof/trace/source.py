@@ -27,7 +27,9 @@ class Source:
     def __init__(self, file: BinaryIO, progress: Progress | None = None) -> None:
         self.fault: str | None = None  # what was wrong with the gzip stream
         self.packed = False
-        self._size = os.fstat(file.fileno()).st_size
+        status = os.fstat(file.fileno())
+        self.modified_ns = status.st_mtime_ns
+        self._size = status.st_size
         self._done = 0
         if self._size > limits.MAX_UNPACKED_BYTES:
             raise limits.too_large()

@@ -1,0 +1,116 @@
+"""What a log's columns are called, and what their cells mean."""
+
+import functools
+import math
+import re
+from collections.abc import Sequence
+
+QUERY = (
+    "nvidia-smi --query-gpu=timestamp,index,uuid,name,clocks.sm,clocks.max.sm,power.draw,power.limit,temperature.gpu,"
+    "utilization.gpu,clocks_throttle_reasons.active --format=csv -lms 20 > clock.csv"
+)
+
+Layout = dict[str, int]  # field -> column
+
+# The best name comes first. Case and punctuation do not count, so `Clocks_SM` is `clocks.sm`.
+_NAMES = {
+    "time": "unix_ns unix_us unix_ms unix_s unix unix_time epoch_ns epoch_ms epoch time_ns timestamp_ns timestamp_ms "
+    "timestamp datetime time ts",
+    "date": "date",
+    "sm_mhz": "clocks.current.sm clocks.sm sm_mhz sm_clock sm_clock_mhz clock_sm clocks.current.graphics clocks.gr "
+    "clocks.graphics pclk graphics_mhz gpu_clock clock_mhz",
+    "max_sm_mhz": "clocks.max.sm max_sm_mhz clocks.max.graphics clocks.max.gr",
+    "power_w": "power.draw.instant power.draw power.draw.average power_w pwr power",
+    "power_limit_w": "enforced.power.limit power.limit power_limit_w",
+    "temperature_c": "temperature.gpu temp_c temperature_c gtemp temp temperature",
+    "reasons": "clocks_event_reasons.active clocks_throttle_reasons.active reasons throttle_reasons",
+    "utilization": "utilization.gpu utilization util",
+    "index": "index gpu gpu_index gpu_id device idx",
+    "uuid": "uuid gpu_uuid",
+    "bus": "pci.bus_id gpu_bus_id",
+    "name": "name gpu_name",
+}
+IDLE = 0x1
+_REASONS = {
+    "gpu_idle": IDLE,
+    "applications_clocks_setting": 0x2,
+    "sw_power_cap": 0x4,
+    "hw_slowdown": 0x8,
+    "sync_boost": 0x10,
+    "sw_thermal_slowdown": 0x20,
+    "hw_thermal_slowdown": 0x40,
+    "hw_power_brake_slowdown": 0x80,
+}
+FLAGS = _REASONS | {"pviol": 0x4, "tviol": 0x20}  # fields that each give one bit of the mask
+_NAMES |= {flag: f"clocks_event_reasons.{flag} clocks_throttle_reasons.{flag} {flag}" for flag in FLAGS}
+MEASURES = ("sm_mhz", "max_sm_mhz", "power_w", "power_limit_w", "temperature_c", "utilization")
+
+_UNIT = re.compile(r"[\[(].*")
+_NUMBER = re.compile(r"[=']?\"?\+?(\d[\d.,' \xa0\u202f\u2019]*(?:[eE][+-]?\d+)?)\s*(?:[A-Za-z%°\ufffd]{0,4})\"?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
+_HEX = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
+_MAX_MASK = 1 << 32
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", _UNIT.sub("", name.lower()))
+
+
+def named_layout(cells: Sequence[str]) -> Layout:
+    keys = [_key(cell) for cell in cells]
+    found = {
+        field: [keys.index(key) for key in map(_key, names.split()) if key in keys] for field, names in _NAMES.items()
+    }
+    layout = {field: columns[0] for field, columns in found.items() if columns}
+    # Older GPUs answer [N/A] to the newer names.
+    layout |= {f"{field}.spare": found[field][1] for field in MEASURES if len(found[field]) > 1}
+    if "pclk" in keys and "sm" in keys:
+        layout["utilization"] = keys.index("sm")  # in dmon, `sm` is not a clock
+    if "date" in layout and "time" not in layout:
+        layout["time"] = layout.pop("date")
+    return layout
+
+
+def layout_by_units(cells: Sequence[str], time: int) -> Layout:
+    """For `--format=csv,noheader`. A unit settles a column only if no other column has it."""
+    patterns = {"sm_mhz": r"\d+ MHz", "power_w": r"[\d.]+ W", "reasons": r"0x[0-9a-fA-F]{16}", "uuid": r"GPU-[\w-]+"}
+    layout = {"time": time}
+    for field, pattern in patterns.items():
+        columns = [column for column, cell in enumerate(cells) if re.fullmatch(pattern, cell)]
+        if len(columns) == 1:
+            layout[field] = columns[0]
+    return layout
+
+
+def plain_number(text: str, *, whole: bool = False) -> str:
+    """Without group separators, and with a decimal point. One separator before three digits groups only if `whole`."""
+    text = re.sub(r"[' \xa0\u202f\u2019]", "", text)
+    if (grouped := _GROUPED.fullmatch(text)) and (whole or text.count(grouped[1]) > 1):
+        return text.replace(grouped[1], "")
+    if "," in text and "." in text:
+        text = text.replace("," if text.rfind(".") > text.rfind(",") else ".", "")
+    return text.replace(",", ".")
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def measure(cell: str, whole: bool) -> float:
+    """NaN for `[N/A]`, `-` and anything else that is not a number."""
+    found = _NUMBER.fullmatch(cell)
+    try:
+        value = float(plain_number(found[1], whole=whole)) if found else math.nan
+    except ValueError:
+        return math.nan
+    return value if math.isfinite(value) else math.nan
+
+
+@functools.lru_cache(maxsize=1024)
+def mask(cell: str) -> float:
+    value = float(int(cell, 16)) if _HEX.fullmatch(cell) else measure(cell, True)
+    return value if value < _MAX_MASK else math.nan
+
+
+@functools.lru_cache(maxsize=1024)
+def flag(cell: str) -> float:
+    words = {"active": 1.0, "true": 1.0, "not active": 0.0, "false": 0.0}
+    value = words.get(cell.lower(), measure(cell, False))
+    return value if math.isnan(value) else float(value > 0)

@@ -1,0 +1,174 @@
+"""Puts a log's samples on a trace: which zone its times are in, and which of its GPUs is which."""
+
+import dataclasses
+import re
+
+import numpy as np
+
+from graphprof._errors import InputError
+from graphprof._units import SECOND, count, percent
+from graphprof.trace.clock_log import load, zones
+from graphprof.trace.clock_log.log import Log, Series, read_log
+from graphprof.trace.clock_log.stamps import HOUR
+from graphprof.trace.clock_log.zones import Shift, spelled, zone_name
+from graphprof.trace.model import ClockLog, Notice, Trace
+from graphprof.trace.source import StrPath
+
+_MARGIN = 5 * SECOND  # kept on either side of the work, to show the clock before and after it
+_WALL_TIMES = range(946_684_800 * SECOND, 7_258_118_400 * SECOND)  # the years 2000 to 2200
+_COVERS = 0.9  # of the work; a log's first and last samples may fall just inside it
+
+
+def attach(trace: Trace, path: StrPath) -> Trace:
+    """The trace with the log's samples on its own clock, in place of any stored for the same GPUs."""
+    log = read_log(path)
+    if not len(trace.work):
+        return trace
+    join = _Join(trace, log)
+    shift = join.shift()
+    clocks = {device: join.clock(device, gpu, shift) for device, gpu in join.gpus(shift).items()}
+    clocks = {device: clock for device, clock in clocks.items() if len(clock.time)}
+    warnings = (*trace.warnings, *log.notices, *join.notices)
+    return dataclasses.replace(trace, clocks={**trace.clocks, **clocks}, warnings=warnings)
+
+
+class _Join:
+    def __init__(self, trace: Trace, log: Log) -> None:
+        self.notices: list[Notice] = []
+        self._trace = trace
+        self._log = log
+        self._activity = load.activities(trace.work, trace.base_time_ns)
+        self._start = min(activity.start for activity in self._activity.values())
+        self._end = max(activity.end for activity in self._activity.values())
+        self._uuids = {gpu.device: _plain(gpu.uuid) for gpu in trace.record.gpus if gpu.uuid} if trace.record else {}
+        if self._start not in _WALL_TIMES or self._end not in _WALL_TIMES:
+            raise InputError(log.path, f"it cannot be lined up with {trace.path}, which stores no wall-clock time")
+        self._candidates = {device: self._could_be(device) for device in self._activity}
+        if not any(self._candidates.values()):
+            raise InputError(log.path, f"it has none of the GPUs that {trace.path} ran on: their UUIDs differ")
+
+    def _could_be(self, device: int) -> list[Series]:
+        gpus = self._log.gpus
+        if device in self._uuids and all(_plain(gpu.uuid) for gpu in gpus):
+            return [gpu for gpu in gpus if _plain(gpu.uuid) == self._uuids[device]]
+        return [gpu for gpu in gpus if self._same_model(device, gpu)] or gpus
+
+    def _same_model(self, device: int, gpu: Series) -> bool:
+        traced, logged = (
+            re.sub(r"\W|NVIDIA", "", name.upper()) for name in (self._trace.device_names.get(device, ""), gpu.name)
+        )
+        return traced in logged or logged in traced
+
+    def shift(self) -> Shift:
+        shares = zones.overlapping(self._log, self._start, self._end)
+        if not shares:
+            raise InputError(self._log.path, self._miss())
+        device = max(filter(self._candidates.get, self._activity), key=lambda device: self._activity[device].busy_ns)
+        pairs = {
+            (shift, gpu.number): (gpu, shift.times(gpu))
+            for shift, share in shares.items()
+            if share >= _COVERS * max(shares.values())
+            for gpu in self._candidates[device]
+        }
+        shifts = list(dict.fromkeys(shift for shift, _ in load.plausible(pairs, self._activity[device])))
+        shift, assumption = zones.likeliest(self._log, shifts, self._start)
+        if len(shifts) > 1 and assumption:
+            self._notice(
+                "log_zone_assumed",
+                f"fits the trace in {len(shifts)} time zones; {zone_name(shift.offset_s)}, {assumption}, was assumed."
+                " If that is wrong, run graphprof with TZ set to the zone of the machine that wrote the log.",
+            )
+        elif self._log.period == HOUR:
+            self._notice("log_zone_assumed", "has lost its dates and hours, so it was lined up by minutes and seconds.")
+        if shares[shift] < _COVERS:
+            self._notice(
+                "log_partial",
+                f"covers only {percent(shares[shift])} of the GPU work. Start it before the job and stop it after.",
+            )
+        return shift
+
+    def _miss(self) -> str:
+        first, last = (spelled(ns, self._log.period) for ns in zones.extent(self._log))
+        zone, tried = (" UTC", "") if self._log.zoned else ("", " in any time zone")
+        return (
+            f"it does not overlap the trace{tried}: it has samples between {first} and {last}{zone}, and the GPU work"
+            f" of {self._trace.path} ran from {spelled(self._start)} to {spelled(self._end)} UTC."
+            " Keep the log running, on the same machine, while the trace is recorded"
+        )
+
+    def gpus(self, shift: Shift) -> dict[int, Series]:
+        fits = {}
+        for device, gpus in self._candidates.items():
+            samples = {place: (gpu, shift.times(gpu)) for place, gpu in enumerate(gpus)}
+            fits[device] = [gpus[place] for place in load.plausible(samples, self._activity[device])] if gpus else []
+        chosen = _assign(fits)
+        for device in sorted(fits):
+            if device in chosen:
+                self._check(device, chosen[device], len(fits[device]), shift)
+            else:
+                self._notice("log_gpu_missing", f"has no samples for GPU {device}. Log every GPU that the job uses.")
+        return chosen
+
+    def _check(self, device: int, gpu: Series, rivals: int, shift: Shift) -> None:
+        if device in self._uuids and _plain(gpu.uuid):
+            return
+        # With every GPU visible, CUDA numbers identical cards as nvidia-smi does.
+        all_visible = len(self._trace.device_names) == len(self._log.gpus) or len(self._activity) == len(self._log.gpus)
+        if not self._same_model(device, gpu):
+            traced = self._trace.device_names[device]
+            self._notice("log_gpu_assumed", f"is of a {gpu.name}, but GPU {device} is a {traced}: is it the right log?")
+        elif load.contradicts(gpu, shift.times(gpu), self._activity[device]):
+            self._notice("log_gpu_assumed", f"shows GPU {device} idle while it worked: is it the right log?")
+        elif rivals > 1 and not (all_visible and gpu.number == device):
+            self._notice(
+                "log_gpu_assumed",
+                f"has {count(rivals, 'GPU')} that could be the trace's GPU {device}; its GPU {gpu.number} was assumed."
+                " Log only the job's GPUs, with `nvidia-smi -i`.",
+            )
+        elif gpu.number != device:
+            why = "the only one that fits its model and load" if len(self._log.gpus) > 1 else "the only one in it"
+            self._notice(
+                "log_gpu_assumed", f"numbers GPUs differently: its GPU {gpu.number}, {why}, was taken for GPU {device}."
+            )
+
+    def clock(self, device: int, gpu: Series, shift: Shift) -> ClockLog:
+        activity = self._activity[device]
+        times = shift.times(gpu)
+        first, last = np.searchsorted(times, [activity.start - _MARGIN, activity.end + _MARGIN])
+        peaks = gpu.values["max_sm_mhz"][gpu.values["max_sm_mhz"] > 0]
+        stored = self._trace.clocks.get(device)
+        values = {name: column[first:last].copy() for name, column in gpu.values.items()}
+        return ClockLog(
+            times[first:last] - self._trace.base_time_ns,
+            values["sm_mhz"],
+            values["power_w"],
+            values["power_limit_w"],
+            values["temperature_c"],
+            values["reasons"],
+            max_sm_mhz=float(np.median(peaks)) if len(peaks) else stored.max_sm_mhz if stored else None,
+            source=self._log.path,
+            utc_offset_s=None if self._log.zoned or self._log.period == HOUR else shift.offset_s,
+        )
+
+    def _notice(self, code: str, message: str) -> None:
+        self.notices.append(Notice(code, f"{self._log.path} {message}"))
+
+
+def _assign(fits: dict[int, list[Series]]) -> dict[int, Series]:
+    """One logged GPU for each device: by number if that fits them all, else in order, the least doubtful first."""
+    numbered = {device: gpu for device, gpus in fits.items() for gpu in gpus if gpu.number == device}
+    available = {gpu.number for gpus in fits.values() for gpu in gpus}
+    if len(numbered) == min(len(fits), len(available)):
+        return numbered
+    chosen: dict[int, Series] = {}
+    for device in sorted(fits, key=lambda device: (len(fits[device]), device)):
+        taken = {gpu.number for gpu in chosen.values()}
+        if free := [gpu for gpu in fits[device] if gpu.number not in taken]:
+            chosen[device] = min(free, key=lambda gpu: gpu.number)
+    return chosen
+
+
+def _plain(uuid: str) -> str:
+    """Its 32 digits; empty for `[N/A]`."""
+    digits = re.sub(r"^gpu|-", "", uuid.strip().lower())
+    return digits if re.fullmatch(r"[0-9a-f]+", digits) else ""

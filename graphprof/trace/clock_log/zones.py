@@ -1,0 +1,92 @@
+"""The shifts that would put a log on the trace's clock: one for each time zone in which the two overlap."""
+
+import datetime
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphprof._units import SECOND
+from graphprof.trace.clock_log.log import Log, Series
+from graphprof.trace.clock_log.stamps import DAY, HOUR
+from graphprof.trace.model import Ints
+
+_ODD_HOURS = (-9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 8.75, 9.5, 10.5, 12.75, 13.75)
+_OFFSETS_S = sorted((round(3600 * hours) for hours in (*range(-12, 15), *_ODD_HOURS)), key=abs)
+_HOLE = 3  # a pause of this many sampling intervals, and over a second, is a hole in the log
+_SAVED_WITHIN = 120 * SECOND  # a log's file is last written with its last row
+
+
+class Shift(NamedTuple):
+    offset_s: int  # the log's zone, east of UTC
+    reading: int  # index into Series.times
+    ns: int  # from the log's time to Unix time
+
+    def times(self, gpu: Series) -> Ints:
+        return gpu.times[self.reading] + self.ns
+
+
+def overlapping(log: Log, start: int, end: int) -> dict[Shift, float]:
+    """Each shift under which the log meets this stretch of Unix time, with the share of it that the log covers."""
+    covers = [[_covered_spans(times) for times in gpu.times] for gpu in log.gpus]
+    shares = {
+        shift: max(_share(spans[shift.reading] + shift.ns, start, end) for spans in covers)
+        for shift in _shifts(log, start, end)
+    }
+    return {shift: share for shift, share in shares.items() if share}
+
+
+def _shifts(log: Log, start: int, end: int) -> Iterator[Shift]:
+    ambiguous = any(not np.array_equal(*gpu.times) for gpu in log.gpus)
+    first, last = extent(log)
+    offsets = [0] if log.zoned else _OFFSETS_S
+    if log.period == HOUR:  # zones a whole hour apart look alike
+        offsets = [0, 1800, 2700]
+    for offset in offsets:
+        ns = -offset * SECOND
+        if log.period:
+            lowest = (start - last - ns) // log.period
+            turns = range(lowest, min((end - first - ns) // log.period + 2, lowest + 100))
+            yield from (Shift(offset, 0, ns + turn * log.period) for turn in turns)
+        else:
+            yield from (Shift(offset, reading, ns) for reading in range(1 + ambiguous))
+
+
+def _covered_spans(times: Ints) -> Ints:
+    """Rows of first and last times, apart where the log has a hole. A sample stands for half an interval each way."""
+    gaps = np.diff(times)
+    interval = int(np.median(gaps)) if len(gaps) else SECOND
+    holes = np.flatnonzero(gaps > max(_HOLE * interval, SECOND))
+    reach = min(interval // 2, SECOND)
+    return np.stack([times[np.r_[0, holes + 1]] - reach, times[np.r_[holes, -1]] + reach])
+
+
+def _share(spans: Ints, start: int, end: int) -> float:
+    end = max(end, start + 1)
+    return float(np.maximum(np.minimum(spans[1], end) - np.maximum(spans[0], start), 0).sum() / (end - start))
+
+
+def likeliest(log: Log, shifts: Sequence[Shift], start: int) -> tuple[Shift, str | None]:
+    """One of several shifts that fit, and the assumption that chose it; None if the file's own date shows it."""
+    for shift in shifts:
+        if abs(max(int(shift.times(gpu)[-1]) for gpu in log.gpus) - log.modified_ns) < _SAVED_WITHIN:
+            return shift, None
+    local = time.localtime(start // SECOND).tm_gmtoff
+    for shift in shifts:
+        if shift.offset_s == local:
+            return shift, "this machine's zone"
+    return min(shifts, key=lambda shift: abs(shift.offset_s)), "the nearest to UTC"
+
+
+def extent(log: Log) -> tuple[int, int]:
+    return min(int(gpu.times[0][0]) for gpu in log.gpus), max(int(gpu.times[0][-1]) for gpu in log.gpus)
+
+
+def zone_name(offset_s: int) -> str:
+    return datetime.timezone(datetime.timedelta(seconds=offset_s)).tzname(None)
+
+
+def spelled(ns: int, period: int = 0) -> str:
+    moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(microseconds=ns // 1000)
+    return moment.strftime({HOUR: "%M:%S", DAY: "%H:%M:%S"}.get(period, "%Y-%m-%d %H:%M:%S"))
