@@ -20,7 +20,7 @@ def import_torch(purpose: str) -> ModuleType:
 
 
 @functools.cache
-def _driver() -> ctypes.CDLL | None:
+def driver() -> ctypes.CDLL | None:
     # The driver is asked, not torch, since Quadrants and CuPy use a GPU without torch knowing of it.
     try:
         return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
@@ -30,13 +30,13 @@ def _driver() -> ctypes.CDLL | None:
 
 def devices_in_use() -> list[int]:
     """The CUDA numbers of the NVIDIA GPUs on which this process has a context."""
-    driver, count, current = _driver(), ctypes.c_int(), ctypes.c_int()
-    if driver is None or driver.cuDeviceGetCount(ctypes.byref(count)) != _SUCCESS:
+    library, count, current = driver(), ctypes.c_int(), ctypes.c_int()
+    if library is None or library.cuDeviceGetCount(ctypes.byref(count)) != _SUCCESS:
         return []
-    devices = {current.value} if driver.cuCtxGetDevice(ctypes.byref(current)) == _SUCCESS else set()
+    devices = {current.value} if library.cuCtxGetDevice(ctypes.byref(current)) == _SUCCESS else set()
     for device in range(count.value):
         flags, active = ctypes.c_uint(), ctypes.c_int()
-        driver.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active))
+        library.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active))
         if active.value:
             devices.add(device)
     return sorted(devices)
@@ -44,8 +44,8 @@ def devices_in_use() -> list[int]:
 
 def device_uuid(device: int) -> str:
     """NVML's name for a CUDA device, or "". For a MIG slice it is that of the whole GPU, which owns the clock."""
-    driver, raw = _driver(), ctypes.create_string_buffer(16)
-    if driver is None or driver.cuDeviceGetUuid(raw, device) != _SUCCESS:
+    library, raw = driver(), ctypes.create_string_buffer(16)
+    if library is None or library.cuDeviceGetUuid(raw, device) != _SUCCESS:
         return ""
     return f"GPU-{uuid.UUID(bytes=raw.raw)}"
 
@@ -68,10 +68,10 @@ def capturing() -> bool:
 
 def synchronize() -> None:
     """Wait for all the work of this process, on every GPU that it uses."""
-    torch, driver, devices = _live_torch(), _driver(), devices_in_use()
+    torch, library, devices = _live_torch(), driver(), devices_in_use()
     if torch is not None:
         # ROCm has no CUDA driver to list the devices.
         for device in devices or [torch.cuda.current_device()]:
             torch.cuda.synchronize(device)
-    elif driver is not None and devices:
-        driver.cuCtxSynchronize()
+    elif library is not None and devices:
+        library.cuCtxSynchronize()

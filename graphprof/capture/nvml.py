@@ -1,6 +1,7 @@
 """One GPU's clock, power, temperature and throttle reasons. Whatever NVML cannot give is left out."""
 
 import contextlib
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,8 @@ from graphprof.capture import cuda
 
 # Power cap, hardware slowdown, software and hardware thermal slowdown, power brake. The other bits are not throttling.
 THROTTLE_BITS = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
+# Of the highest clock. A rested GPU may sit a step or two of 15 MHz under it.
+CLOCK_IS_BACK = 0.98
 _INSTANT_POWER_FIELD = 186
 
 _Query = Callable[[Any, Any], float]
@@ -71,6 +74,15 @@ class Gpu:
                 with contextlib.suppress(Exception):
                     values[metric] = query(self._nvml, self._handle)
         return values
+
+    def throttled(self) -> bool | None:
+        """Whether the clock is being held down now. None where NVML does not say."""
+        values = self.read("reasons", "sm_mhz")
+        if "reasons" not in values:
+            return None
+        # The power-cap bit stays set for a second or more after the clock has come back.
+        is_back = values.get("sm_mhz", 0) >= CLOCK_IS_BACK * (self.record.max_sm_mhz or math.inf)
+        return bool(int(values["reasons"]) & THROTTLE_BITS) and not is_back
 
     def close(self) -> None:
         nvml, self._nvml, self._queries = self._nvml, None, {}

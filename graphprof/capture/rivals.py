@@ -136,7 +136,7 @@ def _warms_up_again(profile: Any) -> bool:
     )
 
 
-def _family(base: type) -> list[type]:
+def _family(base: Any) -> list[type]:
     return [base, *(member for child in base.__subclasses__() for member in _family(child))]
 
 
