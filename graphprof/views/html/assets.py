@@ -1,0 +1,37 @@
+"""The page's script and style sheet, joined from static/."""
+
+import base64
+import hashlib
+import re
+from functools import cache
+from importlib.resources import files
+
+from graphprof.views import palette
+
+# Each may use those before it. They share one scope, which the page keeps to itself.
+SCRIPTS = (
+    *("format", "payload", "brushes", "chart", "painter", "panel"),
+    *("hover", "search", "controls", "timeline", "perfetto", "main"),
+)
+
+
+def static(name: str) -> str:
+    return (files("graphprof.views") / "static" / name).read_text("utf-8")
+
+
+@cache
+def script() -> str:
+    """In ASCII, as the page is. Other characters occur only in its strings, where an escape means the same."""
+    source = '"use strict";{\n' + "\n".join(static(f"{name}.js") for name in SCRIPTS) + "}"
+    return re.sub(r"[^\0-\x7f]", lambda match: f"\\u{ord(match[0]):04x}", source)
+
+
+@cache
+def script_digest() -> str:
+    """What a content security policy lists to let this script, and no other, run."""
+    return base64.b64encode(hashlib.sha256(script().encode()).digest()).decode()
+
+
+@cache
+def style() -> str:
+    return palette.css() + static("page.css")

@@ -1,0 +1,60 @@
+"""The frame around every page."""
+
+from collections.abc import Callable
+
+from graphprof._version import __version__
+from graphprof.analysis.comparison import Comparison
+from graphprof.analysis.report import Report
+from graphprof.capture.timing import Timing
+from graphprof.views.html import assets
+from graphprof.views.html.comparison import comparison_body
+from graphprof.views.html.parts import Body, Setting
+from graphprof.views.html.report import report_body
+from graphprof.views.html.timing import timing_body
+from graphprof.views.markup import Markup, tag
+from graphprof.views.timeline.build import FILE
+
+Result = Report | Comparison | Timing
+
+
+def page(result: Result, *, export_url: Callable[[int], str] | None = None) -> str:
+    """`export_url` gives each trace a button that opens it in Perfetto."""
+    return document(result, Setting(FILE, export_url))
+
+
+def document(result: Result, setting: Setting) -> str:
+    body = _body(result, setting)
+    # The browser itself then enforces that the page loads nothing, and runs no script but ours.
+    policy = (
+        f"default-src 'none'; script-src 'sha256-{assets.script_digest()}'; style-src 'unsafe-inline'; img-src data:"
+    )
+    head = [
+        tag("meta", charset="utf-8"),
+        tag(
+            "meta",
+            http_equiv="Content-Security-Policy",
+            content=policy + "; connect-src 'self'" * bool(setting.export_url),
+        ),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", name="generator", content=f"graphprof {__version__}"),
+        tag("link", rel="icon", href="data:,"),
+        tag("title", f"{body.subject} · graphprof"),
+        tag("style", Markup(assets.style())),
+    ]
+    top = [
+        tag("span", tag("b", "graphprof"), " · ", body.subject, class_="muted grow"),
+        tag("button", "Light / dark", class_="button theme"),
+    ]
+    content = [tag("header", top, class_="line"), tag("main", tag("h1", body.headline), body.content)]
+    script = tag("script", Markup(assets.script()))
+    html = tag("html", tag("head", head), tag("body", content, script), lang="en")
+    # ASCII reads the same whichever encoding the page is written or served in.
+    return "<!doctype html>" + html.encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _body(result: Result, setting: Setting) -> Body:
+    if isinstance(result, Report):
+        return report_body(result, setting)
+    if isinstance(result, Comparison):
+        return comparison_body(result, setting)
+    return timing_body(result, setting)

@@ -1,0 +1,122 @@
+"""The rank overview: every GPU of a job side by side, with those that stand out marked."""
+
+from collections.abc import Collection
+from itertools import groupby
+
+from graphprof._units import count, duration, percent
+from graphprof.analysis.report import RankRow, Ranks
+from graphprof.views.html.parts import bar, share_legend, table
+from graphprof.views.markup import Content, Markup, tag
+from graphprof.views.palette import STYLES
+
+MAX_LISTED = 16  # more GPUs than this are a chart, and the table lists only those that stand out
+MAX_MESSAGES = 3
+HEIGHT = 200  # of the chart, in its own units
+
+
+def standouts(ranks: Ranks) -> dict[int, str]:
+    """Row -> why it is worth a look, most telling first."""
+    roles = {straggler.row: "straggler" for straggler in ranks.stragglers}
+    for row, role in [(ranks.typical, "typical"), *((outlier.row, "outlier") for outlier in ranks.outliers)]:
+        roles.setdefault(row, role)
+    return roles
+
+
+def rank_overview(ranks: Ranks, sections: Collection[int]) -> Markup:
+    """`sections` are the traces that the page goes on to show."""
+    roles = standouts(ranks)
+    many = len(ranks.rows) > MAX_LISTED
+    order = dict.fromkeys([*roles, *range(len(ranks.rows))]) if many else range(len(ranks.rows))
+    rows = [_cells(ranks.rows[index], roles.get(index, ""), sections) for index in order]
+    largest = {style: max(_shares(row)[style] for row in ranks.rows) for style in _shares(ranks.rows[0])}
+    columns = {"GPU": "tight", "": "tight", "Time spent": "", "Computing": "number", "Span": "number"}
+    return tag(
+        "div",
+        _messages(ranks),
+        _chart(ranks, roles) if many else None,
+        share_legend(largest, figures=False),
+        table("", columns, rows, min(len(roles), MAX_LISTED // 2) if many else MAX_LISTED),
+    )
+
+
+def _shares(row: RankRow) -> dict[str, float]:
+    shares = {**row.shares, "kernel": row.shares["compute"]}
+    return {style: shares[style] for style in STYLES if style in shares}
+
+
+def _messages(ranks: Ranks) -> Markup:
+    late = {straggler.row for straggler in ranks.stragglers}
+    messages = [("Straggler", "throttle", straggler.message) for straggler in ranks.stragglers]
+    messages += [("Outlier", "queued", outlier.message) for outlier in ranks.outliers if outlier.row not in late]
+    cards = [
+        tag("div", tag("b", role), tag("span", message), class_=f"finding is-{style}")
+        for role, style, message in messages
+        if message != ranks.headline
+    ]
+    rest = cards[MAX_MESSAGES:]
+    more = tag("details", tag("summary", f"{len(rest):,} more"), tag("div", rest, class_="findings")) if rest else None
+    return tag("div", cards[:MAX_MESSAGES], more, class_="findings")
+
+
+def _cells(row: RankRow, role: str, sections: Collection[int]) -> list[Content]:
+    shown = [trace for trace in row.traces if trace in sections]
+    label = tag("button", row.label, class_="link", data_section=f"trace-{shown[0]}") if shown else row.label
+    remarks = ", ".join(filter(None, [role, row.throttled and "throttled"]))
+    return [
+        label,
+        tag("b" if role == "straggler" else "span", remarks),
+        bar(_shares(row)),
+        percent(row.shares["compute"]),
+        duration(row.span_ns),
+    ]
+
+
+def _chart(ranks: Ranks, roles: dict[int, str]) -> list[Markup]:
+    """A column for each GPU, stacked as its bar is."""
+    total = len(ranks.rows)
+    shares = [_shares(row) for row in ranks.rows]
+    layers, floor = [], [0.0] * total
+    for style in shares[0]:
+        ceiling = [below + share[style] for below, share in zip(floor, shares, strict=True)]
+        layers.append(tag("path", d=_layer(floor, ceiling), class_=f"is-{style}"))
+        floor = ceiling
+    targets = [
+        tag(
+            "rect",
+            tag("title", f"{row.label}: computing {percent(row.shares['compute'])}"),
+            x=x,
+            width=1,
+            height=HEIGHT,
+        )
+        for x, row in enumerate(ranks.rows)
+    ]
+    marks = {"straggler": ("▼", "throttle"), "outlier": ("▽", "queued")}
+    flags = [
+        tag(
+            "span",
+            marks[role][0],
+            class_=f"flag is-{marks[role][1]}",
+            style=f"left:{(row + 0.5) / total:.3%}",
+            title=f"{ranks.rows[row].label}: {role}",
+        )
+        for row, role in reversed(roles.items())
+        if role in marks
+    ]
+    caption = f"{count(total, 'GPU')}, one column each; the height is 100% of its span. ▼ straggler  ▽ outlier"
+    view = {"viewBox": f"0 0 {total} {HEIGHT}", "preserveAspectRatio": "none", "role": "img", "aria_label": caption}
+    ends = [tag("span", text) for text in (ranks.rows[0].label, caption, ranks.rows[-1].label)]
+    return [
+        tag("div", tag("svg", layers, targets, **view), flags, class_="ranks"),
+        tag("div", ends, class_="line muted", style="justify-content:space-between"),
+    ]
+
+
+def _layer(floor: list[float], ceiling: list[float]) -> str:
+    path, x = [], 0
+    levels = ((round(HEIGHT * (1 - low)), round(HEIGHT * (1 - high))) for low, high in zip(floor, ceiling, strict=True))
+    for (bottom, top), run in groupby(levels):
+        width = len(list(run))
+        if bottom > top:
+            path.append(f"M{x} {top}h{width}V{bottom}H{x}")
+        x += width
+    return "".join(path)

@@ -1,0 +1,65 @@
+// Draws a lane that plots a quantity.
+
+function paintChart(painter, { series, limits: [low, high], unit, guide, top, height }) {
+  const { pen, brushes, width } = painter;
+  const y = (value) => top + height - ((value - low) / (high - low)) * height;
+  for (const [value, shift] of [[high, 4], [low, -4]]) {
+    painter.box(brushes.colour("rule"), 1, 0, Math.round(y(value)), width, 1);
+    painter.text(`${number(value)} ${unit}`, brushes.colour("muted"), -6, y(value) + shift, "right");
+  }
+  if (guide) for (let x = 0; x < width; x += 8) painter.box(brushes.colour("muted"), 1, x, Math.round(y(guide[0])), 4, 1);
+  pen.save();
+  pen.rect(0, top - 4, width, height + 8);
+  pen.clip();
+  for (const line of series) {
+    Object.assign(pen, { fillStyle: brushes.colour(line.style), strokeStyle: brushes.colour(line.style), globalAlpha: 1 });
+    const points = columnsOf(painter, line);
+    if (line.shape === "dots") paintDots(pen, points, y);
+    else paintSteps(pen, points, y, line.shape === "area" ? y(0) : null);
+  }
+  pen.restore();
+  if (!guide) return;
+  const room = pen.measureText(guide[1]).width;
+  const level = y(guide[0]);
+  painter.plate(guide[1], "muted", width - room / 2 - 8, level + (level < top + 18 ? 9 : -9), room);
+}
+
+/** The values in view and one on each side, gathered by the pixel column that they fall in. */
+function columnsOf(painter, { time, value }) {
+  const points = [];
+  for (let i = Math.max(firstAbove(time, painter.from) - 1, 0); i < time.length; i++) {
+    const x = Math.round(clamp(painter.x(time[i]), -8, painter.width + 8));
+    if (points.at(-1)?.x !== x) points.push({ x, values: [] });
+    points.at(-1).values.push(value[i]);
+    if (x > painter.width) break;
+  }
+  return points;
+}
+
+function paintDots(pen, points, y) {
+  const dots = points.flatMap(({ x, values }) => values.map((value) => [x, y(value)]));
+  if (dots.length > 1000) return dots.forEach(([x, level]) => pen.fillRect(x - 1, level - 1, 2, 2));
+  for (const [x, level] of dots) {
+    pen.beginPath();
+    pen.arc(x, level, 2.5, 0, 2 * Math.PI);
+    pen.fill();
+  }
+}
+
+/** A value holds until the next one. Rectangles are several times faster to draw than one jagged path. */
+function paintSteps(pen, points, y, floor) {
+  let held = y(points[0].values[0]);
+  points.forEach(({ x, values }, i) => {
+    const levels = [held, ...values.map(y)];
+    const [upper, lower] = [Math.min(...levels), Math.max(...levels)];
+    const length = (points[i + 1]?.x ?? x + 1) - x;
+    held = levels.at(-1);
+    if (floor !== null) {
+      pen.globalAlpha = 0.3;
+      pen.fillRect(x, held, length, floor - held);
+      pen.globalAlpha = 1;
+    }
+    pen.fillRect(x - 0.5, upper - 0.75, 1.5, lower - upper + 1.5);
+    if (length > 1) pen.fillRect(x, held - 0.75, length, 1.5);
+  });
+}

@@ -1,0 +1,24 @@
+// Numbers as people read them, and elements that hold only text.
+
+const UNITS = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]];
+
+const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+const number = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 4 });
+const counted = (count, noun) => `${count.toLocaleString("en-US")} ${noun}${count === 1 ? "" : "s"}`;
+const percent = (share) => (share < 0.005 ? "<1%" : `${Math.round(share * 100)}%`);
+const unitFor = (ns) => UNITS.find(([scale]) => Math.abs(ns) >= scale) ?? UNITS.at(-1);
+
+function duration(ns) {
+  const [scale, unit] = unitFor(ns);
+  return `${number(Number((ns / scale).toPrecision(3)))} ${unit}`;
+}
+
+/** A time on the axis, with enough decimals to tell it from one that is `step` ns later. */
+function instant(ns, step, [scale, unit] = unitFor(ns)) {
+  const decimals = clamp(Math.ceil(Math.log10(scale / step) - 1e-9), 0, Math.log10(scale));
+  return `${(ns / scale).toFixed(decimals)} ${unit}`;
+}
+
+function element(name, className = "", text = "") {
+  return Object.assign(document.createElement(name), { className, textContent: text });
+}

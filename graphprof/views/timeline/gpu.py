@@ -1,0 +1,128 @@
+"""One GPU's lanes."""
+
+import numpy as np
+
+from graphprof._units import count, percent
+from graphprof.analysis.comparison import ComparisonEvidence
+from graphprof.analysis.evidence import DeviceEvidence, Evidence
+from graphprof.analysis.report import DeviceReport, Region
+from graphprof.trace.model import Ints, Trace, WorkKind
+from graphprof.views.palette import STYLES
+from graphprof.views.text import short_name
+from graphprof.views.timeline.charts import device_charts
+from graphprof.views.timeline.rows import side_by_side
+from graphprof.views.timeline.scene import Band, Group, Labels, Lane, Row
+
+MAX_STREAMS = 8  # more would push the clock off the screen; the quietest share a lane
+MAX_ROWS = 4  # of overlapping work in one lane
+
+MEANINGS = {
+    "graph_hidden": "A graph was running, and the profiler did not record its kernels.",
+    "cooldown": "The program drained the GPU and slept.",
+    "dataloader": "The host waited for a batch.",
+    "host": "The host had not launched the next work yet.",
+    "profiler": "The profiler's own overhead held the host.",
+    "queued": "The next work was launched but had not started.",
+    "unknown": "The trace does not say why nothing ran.",
+    "throttle": "The GPU ran below its full clock.",
+}
+_WORK_STYLES = {WorkKind.KERNEL: "kernel", WorkKind.COPY: "copy", WorkKind.MEMSET: "copy", WorkKind.GRAPH: "kernel"}
+
+
+def gpu_group(
+    device: DeviceReport, evidence: Evidence, origin: int, labels: Labels, names: ComparisonEvidence | None = None
+) -> Group:
+    """`names` puts a lane of ops above each stream."""
+    columns = evidence.devices[device.id]
+    regions = {kind: _regions(device, kind, labels) for kind in ("graph_hidden", "cooldown", "throttle")}
+    lanes = [_shares(device, columns, labels)]
+    if len(regions["throttle"]):
+        lanes.append(Lane("Throttling", "slices", [regions["throttle"]]))
+    if len(columns.replay_start):
+        code = labels.code("replay", "replay", "The recorded part of one graph replay.")
+        replays = Row.alike(columns.replay_start, columns.replay_end, code)
+        lanes.append(Lane("Graph replays", "slices", side_by_side(replays, MAX_ROWS)))
+    first_stream = len(lanes)
+    lanes += _streams(evidence.trace, device.id, labels, names)
+    first_chart = len(lanes)
+    lanes += device_charts(device, columns)
+    bands = [
+        Band(regions["graph_hidden"], first_stream, first_chart - 1),
+        Band(regions["cooldown"], first_stream, first_chart - 1),
+        Band(regions["cooldown"], first_chart, len(lanes) - 1, faint=True),
+        Band(regions["throttle"], first_chart, len(lanes) - 1, faint=True),
+    ]
+    title = f"GPU {device.id}" + (f" · {device.name}" if device.name else "")
+    return Group(title, origin, lanes, [band for band in bands if len(band.row) and band.first <= band.last], device.id)
+
+
+def region_text(region: Region, device: DeviceReport) -> str:
+    if region.kind == "graph_hidden":
+        return "hidden work" + (f": ≈{count(region.iterations, 'iteration')}" if region.iterations else "")
+    if region.kind == "cooldown":
+        return "cooldown" + {True: ": recovered", False: ": too short", None: ""}[region.recovered]
+    clock = device.clock
+    if clock.peak_mhz and clock.throttled_mhz:
+        return f"throttled: clock down {percent(1 - clock.throttled_mhz / clock.peak_mhz)}"
+    return "throttled"
+
+
+def _regions(device: DeviceReport, kind: str, labels: Labels) -> Row:
+    regions = sorted((region for region in device.regions if region.kind == kind), key=lambda region: region.start_ns)
+    codes = [
+        labels.code(region_text(region, device), kind, MEANINGS[kind], inferred=region.confidence != "certain")
+        for region in regions
+    ]
+    row = Row(
+        np.array([region.start_ns for region in regions], np.int64),
+        np.array([region.end_ns for region in regions], np.int64),
+        np.array(codes, np.int64),
+    )
+    return side_by_side(row, 1)[0]
+
+
+def _shares(device: DeviceReport, columns: DeviceEvidence, labels: Labels) -> Lane:
+    guessed = {region.kind for region in device.regions if region.confidence != "certain"}
+    rows = []
+    for cause, meaning in MEANINGS.items():
+        if idle := columns.idle.get(cause):
+            style = STYLES[cause]
+            code = labels.code(style.title, cause, meaning, inferred=style.inferred or cause in guessed)
+            rows.append(Row.alike(idle.start, idle.end, code))
+    return Lane("Time spent", "shares", rows, extent=(device.start_ns, device.end_ns))
+
+
+def _streams(trace: Trace, device: int, labels: Labels, names: ComparisonEvidence | None) -> list[Lane]:
+    work = trace.work
+    mine = np.flatnonzero(work.device == device)
+    streams, stream_of = np.unique(work.stream[mine], return_inverse=True)
+    busiest = np.argsort(-np.bincount(stream_of, work.end[mine] - work.start[mine]), kind="stable")
+    alone = busiest if len(streams) <= MAX_STREAMS else busiest[: MAX_STREAMS - 1]
+    members = {f"Stream {streams[index]}": mine[stream_of == index] for index in np.sort(alone)}
+    if len(alone) < len(streams):
+        members[f"{len(streams) - len(alone):,} more streams"] = mine[~np.isin(stream_of, alone)]
+    lanes = []
+    for title, rows in members.items():
+        if names and len(named := rows[names.origin[rows] >= 0]):
+            ops = Row(work.start[named], work.end[named], _origin_labels(names, named, labels))
+            lanes.append(Lane(f"{title} ops", "slices", side_by_side(ops, MAX_ROWS)))
+        slices = Row(work.start[rows], work.end[rows], _work_labels(trace, rows, labels))
+        lanes.append(Lane(title, "work", side_by_side(slices, MAX_ROWS)))
+    return lanes
+
+
+def _work_labels(trace: Trace, rows: Ints, labels: Labels) -> Ints:
+    def code(key: int) -> int:
+        name, kind = divmod(key, len(WorkKind))
+        return labels.code(short_name(trace.names[name]), _WORK_STYLES[WorkKind(kind)], trace.names[name])
+
+    return labels.codes(trace.work.name[rows].astype(np.int64) * len(WorkKind) + trace.work.kind[rows], code)
+
+
+def _origin_labels(names: ComparisonEvidence, rows: Ints, labels: Labels) -> Ints:
+    def code(key: int) -> int:
+        origin = names.origins[key // 2]
+        detail = "\n".join(filter(None, [origin.shapes, origin.module, *origin.stack[-3:]]))
+        return labels.code(origin.op, "origin", detail, inferred=bool(key % 2))
+
+    return labels.codes(names.origin[rows].astype(np.int64) * 2 + names.inferred[rows], code)
