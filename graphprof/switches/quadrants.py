@@ -2,10 +2,12 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from types import ModuleType
 
+from graphprof.switches.flip import Flip, Unrecognised, unrecognised
 from graphprof.switches.imports import imported
-from graphprof.switches.switch import Flip, Switch, Unrecognised
+from graphprof.switches.switch import Advice, Release, Switch
 
 KERNEL_MODULE = "quadrants.lang.kernel"
 FLAGS = {"QD_GRAPH": "_GRAPH_ENABLED", "QD_GPU_GRAPH": "_GPU_GRAPH_ENABLED"}  # the second pair is the older spelling
@@ -17,6 +19,7 @@ def _arm(flip: Flip) -> None:
         flip.defer(lambda: _correct_late_import(wanted))
     for variable in FLAGS:
         flip.setenv(variable, "0")
+    flip.expect("quadrants", unrecognised(Unrecognised(KERNEL_MODULE)))
     flip.when_imported(KERNEL_MODULE, _clear_flags)
 
 
@@ -37,4 +40,16 @@ def _clear_flags(flip: Flip, kernel: ModuleType) -> None:
     flip.done("Set QD_GRAPH=0 and QD_GPU_GRAPH=0, and cleared the flag that each launch reads.")
 
 
-SWITCH = Switch("Quadrants", _arm)
+def is_enabled(kernel: ModuleType) -> bool:
+    return any(getattr(kernel, flag, False) for flag in FLAGS.values())
+
+
+def _advise(_: Release, environ: Mapping[str, str]) -> Advice:
+    value = environ.get("QD_GRAPH", "1")
+    graphs = "on, in kernels with graph=True" if value == "1" else f"off, by QD_GRAPH={value}"
+    return Advice(graphs, "live: QD_GRAPH=0, QD_GPU_GRAPH=0 and the flag that each launch reads")
+
+
+SWITCH = Switch(
+    "Quadrants", distributions=("quadrants",), advise=_advise, arm=_arm, variables=lambda _: dict.fromkeys(FLAGS, "0")
+)

@@ -1,15 +1,30 @@
 """Whether switching this process alone could hang the others.
 
-NCCL requires that a collective which one rank replays from a graph is replayed by all of them.
+NCCL requires that a collective which one rank replays from a graph is replayed by all of them. Servers also pad a
+graphed batch, so an eager rank would reduce tensors of another size.
 """
 
+from graphprof.switches.flip import Flip
 from graphprof.switches.imports import imported
-from graphprof.switches.switch import Flip
+
+WHY = "Switching one rank alone could hang a collective. If every rank switches at the same step, pass all_ranks=True."
 
 
-def alone_among_ranks(flip: Flip) -> bool:
-    """True in a job of several ranks, unless the user has stated that all of them switch."""
-    distributed = imported("torch.distributed")
-    if distributed is None or flip.all_ranks():
+def alone(flip: Flip, world_size: int | None = None) -> bool:
+    """True in a job of several ranks (by default torch's), unless the user has stated that all of them switch."""
+    return not flip.all_ranks() and (world_size or _torch_world_size()) > 1
+
+
+def must_leave(flip: Flip, world_size: int | None = None) -> bool:
+    """As `alone`, and tells the user."""
+    if not alone(flip, world_size):
         return False
-    return bool(distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1)
+    flip.decline(f"Replay was left on. {WHY}")
+    return True
+
+
+def _torch_world_size() -> int:
+    distributed = imported("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_world_size())
+    return 1

@@ -10,9 +10,9 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from graphprof._errors import GraphprofError
-from graphprof._record import ReplaySite
-from graphprof.switches.ranks import alone_among_ranks
-from graphprof.switches.switch import RANKS_ADVICE, Flip, Switch, need
+from graphprof.switches import ranks
+from graphprof.switches.flip import Flip, need
+from graphprof.switches.switch import Advice, Switch
 
 GRAPHS_MODULE = "torch.cuda.graphs"
 
@@ -43,12 +43,21 @@ class SiteCounter:
         if self in _counters:
             _counters.remove(self)
 
-    def sites(self) -> tuple[ReplaySite, ...]:
-        return tuple(ReplaySite(file, line, count) for (file, line), count in self.counts.copy().most_common())
-
 
 def register(graph: object, eager: Callable[[], object], outputs: object) -> None:
+    graphs = sys.modules.get(GRAPHS_MODULE)
+    if graphs is None or not isinstance(graph, graphs.CUDAGraph):
+        raise TypeError(f"graph must be a torch.cuda.CUDAGraph, not {type(graph).__name__}")
+    if not callable(eager):
+        raise TypeError(f"eager must be a function of no arguments, not {type(eager).__name__}")
+    if outputs is not None and not list(_pair_up(outputs, outputs, "outputs")):
+        raise TypeError(f"outputs must be a tensor, or a tuple, list or dict of tensors, not {_describe(outputs)}")
     setattr(graph, _TWIN_ATTRIBUTE, _Twin(eager, outputs))
+
+
+def twins_run() -> int:
+    """How many twins this thread has run."""
+    return getattr(_thread, "twins_run", 0)
 
 
 def replay_owner(graphs: ModuleType) -> type:
@@ -66,11 +75,8 @@ def _replay(flip: Flip, original: Callable[..., None], graph: object, *args: Any
     twin = getattr(graph, _TWIN_ATTRIBUTE, None)
     if twin is None or twin is getattr(_thread, "twin", None):
         _note_replay(flip)
-    elif alone_among_ranks(flip):
-        flip.decline(
-            "A registered graph still replays: if it holds a collective, switching one rank alone could hang the "
-            f"others. {RANKS_ADVICE}"
-        )
+    elif ranks.alone(flip):
+        flip.decline(f"Registered graphs still replay. {ranks.WHY}")
     else:
         flip.done("Registered graphs run their eager twins.")
         return _run_twin(twin)
@@ -102,6 +108,7 @@ def _run_twin(twin: _Twin) -> None:
         results = twin.eager()
     finally:
         _thread.twin = outer
+        _thread.twins_run = twins_run() + 1
     if twin.outputs is not None:
         _fill(twin.outputs, results)
 
@@ -151,4 +158,9 @@ def _describe(value: Any) -> str:
     return f"a tensor of shape {tuple(value.shape)}" if hasattr(value, "shape") else type(value).__name__
 
 
-SWITCH = Switch("torch.cuda.CUDAGraph", lambda flip: flip.when_imported(GRAPHS_MODULE, _intercept))
+SWITCH = Switch(
+    "torch.cuda.CUDAGraph",
+    distributions=("torch",),
+    advise=lambda *_: Advice("on where the program captures one", "live, after graphprof.register(graph, eager)"),
+    arm=lambda flip: flip.when_imported(GRAPHS_MODULE, _intercept),
+)

@@ -1,39 +1,61 @@
-"""Every live switch: graphprof's own, and those that other packages add."""
+"""Every switch: graphprof's own, and those that other packages add."""
 
 import functools
 from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 
-from graphprof.switches import quadrants, raw_graphs, torch_compile
-from graphprof.switches.switch import Flip, Switch
+from graphprof.switches import (
+    fastdeploy,
+    ggml,
+    graphed_callables,
+    quadrants,
+    raw_graphs,
+    sglang,
+    tensorrt_llm,
+    torch_compile,
+    vllm,
+    xla,
+)
+from graphprof.switches.flip import Flip
+from graphprof.switches.switch import Advice, Switch
 
 # An entry's name is the module to wait for. Its value, called with no argument, gives a context manager.
 ENTRY_POINT_GROUP = "graphprof.switches"
 
-_BUILT_IN = (
+BUILT_IN = (
     quadrants.SWITCH,
     torch_compile.SWITCH,
+    graphed_callables.TORCH_SWITCH,
+    graphed_callables.TRANSFORMER_ENGINE_SWITCH,
     raw_graphs.SWITCH,
+    fastdeploy.SWITCH,
+    vllm.SWITCH,
+    sglang.SWITCH,
+    tensorrt_llm.SWITCH,
+    ggml.SWITCH,
+    xla.SWITCH,
 )
 
 
-def switches() -> tuple[Switch, ...]:
-    return _BUILT_IN + tuple(Switch(entry.name, functools.partial(_arm_plugin, entry)) for entry in plugins())
-
-
 @functools.cache
-def plugins() -> tuple[EntryPoint, ...]:
+def switches() -> tuple[Switch, ...]:
     try:
-        return tuple(entry_points(group=ENTRY_POINT_GROUP))
+        entries = entry_points(group=ENTRY_POINT_GROUP)
     except Exception:  # one package's damaged metadata fails the whole scan
-        return ()
+        return BUILT_IN
+    return BUILT_IN + tuple(_plugin(entry) for entry in entries)
 
 
-def _arm_plugin(entry: EntryPoint, flip: Flip) -> None:
+def _plugin(entry: EntryPoint) -> Switch:
     def enter(flip: Flip, _: ModuleType) -> None:
         manager = entry.load()()
         detail = manager.__enter__()
         flip.defer(lambda: manager.__exit__(None, None, None))
         flip.done(detail if isinstance(detail, str) else f"Turned off by {entry.value}.")
 
-    flip.when_imported(entry.name, enter)
+    return Switch(
+        entry.name,
+        distributions=(entry.dist.name,) if entry.dist else (),
+        advise=lambda *_: Advice("not known", f"live, by the plug-in {entry.value}"),
+        arm=lambda flip: flip.when_imported(entry.name, enter),
+    )

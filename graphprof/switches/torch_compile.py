@@ -5,18 +5,21 @@ local to a thread, while backward passes run on autograd's own threads.
 """
 
 import functools
+import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
-from graphprof.switches.ranks import alone_among_ranks
-from graphprof.switches.switch import RANKS_ADVICE, Flip, Switch, need
+from graphprof.switches import ranks
+from graphprof.switches.flip import Flip, need
+from graphprof.switches.switch import Advice, Release, Switch
 
 TREES_MODULE = "torch._inductor.cudagraph_trees"
 
+_OLDEST = (2, 4)
 _GENERATED_MODULES = "torch._inductor.runtime.compile_tasks."
 # torch's own collectives, and the names that custom ops give theirs.
 _COLLECTIVE = re.compile(rb"c10d|nccl|symm_mem|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all", re.IGNORECASE)
@@ -34,12 +37,19 @@ def _refuse_every_size(flip: Flip, trees: ModuleType) -> None:
     """torch 2.8 and later ask before each call whether its sizes are to be graphed."""
 
     def is_graphed(original: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
-        if not alone_among_ranks(flip):
+        if not ranks.alone(flip):
             return False
-        model = sys._getframe(2).f_locals.get("model")  # torch passes only the sizes
-        return original(*args, **kwargs) and _must_replay(flip, model)
+        return original(*args, **kwargs) and _must_replay(flip, _model_of(sys._getframe(2)))
 
     flip.wrap(trees, "is_cudagraph_capture_sizes", is_graphed)
+
+
+def _model_of(caller: FrameType) -> object:
+    """torch passes only the sizes. Its frame holds the compiled code, from 2.15 inside a helper."""
+    variables = caller.f_locals
+    if inspect.isfunction(helper := variables.get("run_eager")):
+        return inspect.getclosurevars(helper).nonlocals.get("model")
+    return variables.get("model")
 
 
 def bypass_manager(flip: Flip, trees: ModuleType) -> None:
@@ -47,7 +57,7 @@ def bypass_manager(flip: Flip, trees: ModuleType) -> None:
 
     def run(original: Callable[..., Any], manager: Any, inputs: list[Any], function_id: object) -> Any:
         model = manager.ids_to_funcs[function_id].model
-        if alone_among_ranks(flip) and _must_replay(flip, model):
+        if ranks.alone(flip) and _must_replay(flip, model):
             return original(manager, inputs, function_id)
         return model(inputs)
 
@@ -59,10 +69,7 @@ def bypass_manager(flip: Flip, trees: ModuleType) -> None:
 def _must_replay(flip: Flip, model: object) -> bool:
     if not _may_hold_collective(model):
         return False
-    flip.decline(
-        "Compiled code that may hold a collective still replays: switching one rank alone could hang the others. "
-        + RANKS_ADVICE
-    )
+    flip.decline(f"Compiled code that may communicate still replays. {ranks.WHY}")
     return True
 
 
@@ -81,4 +88,18 @@ def _names_collective(generated_file: str) -> bool:
         return True
 
 
-SWITCH = Switch("torch.compile", lambda flip: flip.when_imported(TREES_MODULE, _bypass_trees))
+def _advise(release: Release, environ: Mapping[str, str]) -> Advice:
+    graphs = 'on with mode="reduce-overhead" or "max-autotune", and in Hugging Face generate() with a static cache'
+    if environ.get("TORCHINDUCTOR_CUDAGRAPHS") == "1":
+        graphs = "on in every mode, by TORCHINDUCTOR_CUDAGRAPHS=1"
+    if release < _OLDEST:
+        return Advice(graphs, "not supported before torch 2.4")
+    return Advice(graphs, "live: the same compiled code runs ungraphed")
+
+
+SWITCH = Switch(
+    "torch.compile",
+    distributions=("torch",),
+    advise=_advise,
+    arm=lambda flip: flip.when_imported(TREES_MODULE, _bypass_trees),
+)

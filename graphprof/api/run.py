@@ -1,0 +1,107 @@
+"""Start any command with graphs off."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+
+import graphprof.switches
+from graphprof._errors import GraphprofError
+from graphprof.api.run_child import Window
+from graphprof.switches import commands, registry, versions
+from graphprof.switches.options import Options
+from graphprof.switches.switch import NEWEST
+
+STARTUP_FOLDER = str(Path(graphprof.switches.__file__).absolute().with_name("startup"))
+
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: list[str]
+    env: Mapping[str, str]  # only the variables to set
+    changes: tuple[str, ...]
+
+
+def plan(command: Sequence[str], environ: Mapping[str, str], window: Window | None = None) -> Launch:
+    """How to start `command` with graphs off. It reads the files that the command names, and changes nothing."""
+    if not command:
+        raise GraphprofError("no command was given")
+    argv = list(command)
+    assignments_end, inner = _through_env(argv, environ)
+    variables, changes = _variables(inner, window)
+    argv, rewrites = _rewrite_server(argv, inner)
+    changes += rewrites + _obstacles(argv)
+    if assignments_end:
+        # `env` runs after our variables are set, and would undo those that it clears or assigns.
+        argv[assignments_end:assignments_end] = [
+            f"{name}={value}"
+            for name, value in variables.items()
+            if _through_env(command, {name: value})[1].get(name) != value
+        ]
+    return Launch(argv, MappingProxyType(variables), tuple(changes))
+
+
+def _variables(environ: Mapping[str, str], window: Window | None) -> tuple[dict[str, str], list[str]]:
+    variables, changes = {}, []
+    for switch in registry.BUILT_IN:
+        if switch.variables:
+            wanted = switch.variables(environ)
+            variables.update(wanted)
+            changes.append(f"{switch.name}: set {' '.join(f'{k}={shlex.quote(v)}' for k, v in wanted.items())}")
+    own_path = environ["PYTHONPATH"].split(os.pathsep) if environ.get("PYTHONPATH") else []
+    variables["PYTHONPATH"] = os.pathsep.join([STARTUP_FOLDER, *(e for e in own_path if e != STARTUP_FOLDER)])
+    changes.append("Python: put a start-up hook on PYTHONPATH, for torch.compile and the other live switches")
+    if window:
+        variables.update(window.variables())
+        changes.append(f"Python: will record {window}")
+    return variables, changes
+
+
+def _rewrite_server(argv: list[str], environ: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    call = commands.find_server(argv, registry.BUILT_IN)
+    if call is None:
+        return argv, []
+    version = versions.installed(call.switch.distributions, versions.search_path(argv, call.program, environ))
+    release = versions.release(version)
+    options = Options(argv[call.options :], call.module)
+    changes = call.server.rewrite(options, release)
+    name = f"{call.switch.name} {'(version unknown, taken as the newest)' if release == NEWEST else version}"
+    return argv[: call.options] + options.all_words(), [f"{name}: {'; '.join(changes)}"]
+
+
+def _obstacles(argv: Sequence[str]) -> list[str]:
+    notes = []
+    for index, name, _ in commands.programs(argv):
+        if Path(name).name in commands.ISOLATORS:
+            notes.append(f"Warning: {name} may not pass these variables on. Put `graphprof run --` inside it.")
+        elif commands.is_python(name) and (flags := set(commands.parse_python(argv, index).flags) & set("EIS")):
+            notes.append(f"Warning: `python -{min(flags)}` skips the start-up hook, so no live switch is on there.")
+    return notes
+
+
+def _through_env(argv: Sequence[str], environ: Mapping[str, str]) -> tuple[int, dict[str, str]]:
+    """Where a leading `env` ends (0 if there is none), and the variables that it hands on."""
+    variables = dict(environ)
+    if Path(argv[0]).name != "env":
+        return 0, variables
+    index = 1
+    while index < len(argv):
+        word = argv[index]
+        if word in ("-", "-i", "--ignore-environment"):
+            variables.clear()
+        elif word in ("-u", "--unset", "-C", "--chdir") and index + 1 < len(argv):
+            index += 1
+            variables.pop(argv[index] if word in ("-u", "--unset") else "", None)
+        elif word.startswith(("-u", "--unset=")):
+            variables.pop(word.removeprefix("--unset=").removeprefix("-u"), None)
+        elif assignment := _ASSIGNMENT.fullmatch(word):
+            variables[assignment[1]] = assignment[2]
+        elif not word.startswith("-"):
+            break
+        index += 1
+    return index, variables

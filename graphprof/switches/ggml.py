@@ -1,0 +1,63 @@
+"""llama.cpp, and whatever else is built on ggml. It reads its variables once, so they work only at launch."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from graphprof.switches.flip import RUN_ADVICE, Flip
+from graphprof.switches.imports import imported
+from graphprof.switches.switch import Advice, Release, Switch
+
+_CUDA_VARIABLE = "GGML_CUDA_DISABLE_GRAPHS"  # also HIP's and MUSA's. Any value disables, even 0.
+_VARIABLES = {
+    _CUDA_VARIABLE: "1",
+    "GGML_SYCL_DISABLE_GRAPH": "1",  # the older spelling of the next
+    "GGML_SYCL_ENABLE_GRAPH": "0",
+    "GGML_CANN_ACL_GRAPH": "off",
+}
+_GPU_BACKEND = re.compile(rb"/libggml-(cuda|hip|musa|sycl|cann)")
+
+
+def _loaded_backend() -> str | None:
+    """Bindings have many names, so look for the library itself."""
+    try:
+        found = _GPU_BACKEND.search(Path("/proc/self/maps").read_bytes())
+    except OSError:
+        found = None
+    if found:
+        return found[1].decode()
+    return "cuda" if imported("llama_cpp") else None
+
+
+def _started_off(backend: str) -> bool:
+    if backend == "cann":
+        return os.environ.get("GGML_CANN_ACL_GRAPH", "on").lower() not in ("on", "1", "yes", "y", "enable", "true")
+    if backend == "sycl":
+        return os.environ.get("GGML_SYCL_ENABLE_GRAPH", "0") == "0" and os.environ.get("GGML_SYCL_DISABLE_GRAPH") != "0"
+    return _CUDA_VARIABLE in os.environ
+
+
+def _observe(flip: Flip) -> None:
+    if (backend := _loaded_backend()) is None:
+        return
+    if _started_off(backend):
+        flip.done("Its variables already turn graphs off, provided that they were set before its first use.")
+    else:
+        flip.decline(f"ggml reads its graph switch once and keeps it, so it was left alone. {RUN_ADVICE}")
+
+
+def _advise(_: Release, environ: Mapping[str, str]) -> Advice:
+    graphs = "on, in CUDA, HIP and CANN builds"
+    if _CUDA_VARIABLE in environ:
+        graphs = f"off for CUDA and HIP: {_CUDA_VARIABLE} is set, and any value disables, even 0"
+    return Advice(graphs, f"at launch: `graphprof run` sets {_CUDA_VARIABLE}=1, and the same for SYCL and CANN")
+
+
+SWITCH = Switch(
+    "llama.cpp",
+    distributions=("llama-cpp-python",),
+    advise=_advise,
+    arm=lambda flip: flip.observers.append(_observe),
+    variables=lambda _: dict(_VARIABLES),
+)

@@ -1,0 +1,62 @@
+"""Count the replays that can be seen from Python, and change nothing."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from graphprof.switches import quadrants, raw_graphs
+from graphprof.switches.board import Board
+from graphprof.switches.flip import Flip, need
+
+
+class Replays:
+    def __init__(self) -> None:
+        self._seen: list[None] = []  # appending is atomic, and backward passes replay on other threads
+
+    @property
+    def count(self) -> int:
+        return len(self._seen)
+
+    def _watch_torch(self, flip: Flip, graphs: ModuleType) -> None:
+        def replay(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+            twins_run = raw_graphs.twins_run()
+            original(*args, **kwargs)
+            if raw_graphs.twins_run() == twins_run:
+                self._seen.append(None)
+
+        flip.wrap(raw_graphs.replay_owner(graphs), "replay", replay)
+
+    def _watch_quadrants(self, flip: Flip, kernel_module: ModuleType) -> None:
+        def launch(original: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
+            result = original(kernel, *args, **kwargs)
+            if getattr(kernel, "use_graph", False) and quadrants.is_enabled(kernel_module) and _launched_a_graph():
+                self._seen.append(None)
+            return result
+
+        flip.wrap(need(kernel_module, "Kernel"), "launch_kernel", launch)
+
+
+def _launched_a_graph() -> bool:
+    """A graph kernel is an ordinary one on a backend with no graphs, such as the CPU."""
+    try:
+        return bool(sys.modules["quadrants.lang.impl"].get_runtime().prog.get_graph_cache_used_on_last_call())
+    except (KeyError, AttributeError):
+        return False
+
+
+@contextlib.contextmanager
+def watch() -> Iterator[Replays]:
+    """Count replays of torch.cuda.CUDAGraph, which torch.compile also uses, and Quadrants' graph launches."""
+    replays, board = Replays(), Board()
+    try:
+        board.arm(
+            [
+                ("torch", lambda flip: flip.when_imported(raw_graphs.GRAPHS_MODULE, replays._watch_torch)),
+                ("Quadrants", lambda flip: flip.when_imported(quadrants.KERNEL_MODULE, replays._watch_quadrants)),
+            ]
+        )
+        yield replays
+    finally:
+        board.restore()
