@@ -25,7 +25,7 @@ class Throttling:
 
 
 def judge_clock(device: Device, drift: Drift, hidden: Intervals, cooldowns: Intervals) -> Throttling:
-    working = device.busy | hidden if len(hidden) else device.busy
+    working = device.program | hidden if len(hidden) else device.program
     log, probe = device.trace.clocks.get(device.id), probe_log(device)
     sources = {
         "telemetry": log and read_clock(log, device, working),

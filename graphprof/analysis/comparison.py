@@ -7,12 +7,15 @@ from graphprof.analysis.report import SCHEMA_VERSION, TraceReport
 from graphprof.analysis.result import Result
 from graphprof.trace.model import Ints, Mask, Notice
 
+NO_OP = "(no op)"
+NO_MODULE = "(no module)"
+
 
 @dataclass(frozen=True)
 class Origin:
     """Where in the program a kernel comes from."""
 
-    op: str  # the innermost op; failing that the annotation, or the kernel's own name
+    op: str  # the innermost op; failing that the annotation, or NO_OP
     shapes: str | None
     module: str | None  # the enclosing record_function or nn.Module
     stack: tuple[str, ...]  # Python frames, outermost first
@@ -62,6 +65,7 @@ class Comparison(Result):
     schema_version: int = SCHEMA_VERSION
     headline: str
     attributed_share: float  # of the graphed trace's recorded kernel time
+    matched_share: float  # also counts kernels that were matched, but launched outside any op
     ops: tuple[TimeShare, ...]
     modules: tuple[TimeShare, ...]
     kernels: tuple[NamedKernel, ...]

@@ -25,7 +25,11 @@ class Device:
         self.work = trace.work if self.alone else Work(*(column[self._rows] for column in columns))
         self.start, self.end = int(self.work.start[0]), int(self.work.end.max())
         self.busy = Intervals.union(self.work.start, self.work.end)
-        self.idle = self.busy.holes(self.start, self.end)
+        self.probes = self.own(launches.probes())
+        # Probes run on a timer of their own, so the program's gaps are found as if they were not there.
+        self._program = np.flatnonzero(~self.probes) if self.probes.any() and not self.probes.all() else None
+        self.program = self.busy if self._program is None else self.time_of(self._program)
+        self.idle = self.program.holes(self.start, self.end)
 
     def own(self, mask: Mask) -> Mask:
         """This device's part of a mask over the whole trace's work."""
@@ -44,12 +48,11 @@ class Device:
         return Intervals.union(self.work.start[rows], self.work.end[rows])
 
     def next_work(self, time: Ints) -> Ints:
-        """The first row that starts at or after each time."""
-        return np.minimum(np.searchsorted(self.work.start, time), len(self.work) - 1)
-
-    @cached_property
-    def probes(self) -> Mask:
-        return self.own(self.launches.probes())
+        """The program's first row that starts at or after each time; failing that, the last row."""
+        rows = np.minimum(np.searchsorted(self.work.start, time), len(self.work) - 1)
+        if self._program is None:
+            return rows
+        return np.r_[self._program, len(self.work) - 1][np.searchsorted(self._program, rows)]
 
     @cached_property
     def kernels(self) -> Mask:

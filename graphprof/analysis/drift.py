@@ -104,9 +104,15 @@ def _slow_stretches(bins: Intervals, curve: Floats, idle: Intervals, repeats: Re
     lengths = stretches.lengths
     calls = np.searchsorted(repeats.start, stretches.end) - np.searchsorted(repeats.start, stretches.start)
     measured = Intervals.union(bins.start, bins.end).within(stretches.start, stretches.end)
+    repeated = np.r_[0, np.cumsum(repeats.took, dtype=float)]
+    repeated = (
+        repeated[np.searchsorted(repeats.start, stretches.end)]
+        - repeated[np.searchsorted(repeats.start, stretches.start)]
+    )
     return stretches[
         (lengths >= MIN_SLOW_NS)
         & (calls >= MIN_SLOW_CALLS)
+        & (repeated >= MIN_COVERAGE * MIN_LOAD * lengths)
         & (2 * slow.within(stretches.start, stretches.end) >= measured)
         & (idle.within(stretches.start, stretches.end) <= (1 - MIN_LOAD) * lengths)
     ]

@@ -40,6 +40,8 @@ def split_at_launch(device: Device, unanswered: Ints) -> Waits:
     call = device.launches.call[device.trace_rows(following[downloads])]
     early = downloads[call >= 0][calls.start[call[call >= 0]] <= idle.start[downloads[call >= 0]]]
     until[early] = latest[early] = idle.start[early]
+    if not device.alone:
+        unanswered = unanswered[np.isin(calls.thread[unanswered], np.unique(launch.thread))]
     if len(unanswered):
         # Missing work would have run just before the next work in launch order.
         ids = np.maximum.accumulate(work.correlation[following])
@@ -62,18 +64,25 @@ def unexplained_syncs(device: Device, waits: Waits) -> Intervals:
     return stuck[stuck.lengths >= UNEXPLAINED_SYNC_NS]
 
 
+def _only_probing(device: Device) -> Intervals:
+    """The time by which probes before and after the program's work stretch the span."""
+    if not device.probes.any() or not len(device.program):
+        return Intervals.empty()
+    return Intervals.union([device.start, device.program.end[-1]], [device.program.start[0], device.end])
+
+
 def assign_causes(device: Device, waits: Waits, hidden: Intervals, rests: Intervals) -> dict[str, Intervals]:
     """Each cause takes what the ones before it left, so that the parts add up to the idle time exactly."""
     activity = device.activity
     claims = (
         ("graph_hidden", hidden),
         ("cooldown", rests),
-        ("profiler", waits.unlaunched & activity.profiler_overhead),
+        ("profiler", (activity.profiler_overhead - waits.queued) | _only_probing(device)),
         ("dataloader", on_own_thread(waits.unlaunched, waits.thread, activity.loading)),
         ("host", waits.unlaunched - unexplained_syncs(device, waits)),
         ("queued", waits.queued),
     )
-    causes, left = {}, device.idle
+    causes, left = {}, device.busy.holes(device.start, device.end) if device.probes.any() else device.idle
     for cause, claim in claims:
         causes[cause] = left & claim
         left -= claim

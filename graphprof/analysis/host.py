@@ -61,6 +61,11 @@ class HostActivity:
         return self.events(re.compile(f"^{re.escape(label)}$"))
 
     @cached_property
+    def launches(self) -> Ints:
+        """Rows of calls that launch a kernel or a graph."""
+        return np.sort(np.r_[self.calls(names.KERNEL_LAUNCH), self.calls(names.GRAPH_LAUNCH)])
+
+    @cached_property
     def cooldown_marks(self) -> Intervals:
         return spans(self.trace.host, self.marked(_record.COOLDOWN_MARK))
 

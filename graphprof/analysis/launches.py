@@ -77,10 +77,10 @@ class Launches:
     def unanswered(self) -> Ints:
         """Rows of calls that launched a kernel or a graph of which the trace has no record."""
         calls = self._trace.calls
-        rows = np.r_[self._activity.calls(names.KERNEL_LAUNCH), self._activity.calls(names.GRAPH_LAUNCH)]
+        rows = self._activity.launches
         answered = np.zeros(len(calls) + 1, bool)
         answered[self.call] = True
-        rows = np.sort(rows[~answered[rows] & (calls.correlation[rows] > 0)])
+        rows = rows[~answered[rows] & (calls.correlation[rows] > 0)]
         if not len(rows):
             return rows
         # A runtime call and the driver call inside it are one launch, whichever of them holds the id.

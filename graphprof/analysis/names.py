@@ -11,6 +11,7 @@ from graphprof.trace.model import Ints, Mask
 KERNEL_LAUNCH = re.compile(r"^(cu|hip)\w*Launch(Cooperative)?Kernel")
 GRAPH_LAUNCH = re.compile(r"GraphLaunch")
 SYNC = re.compile(r"^(cu|hip)\w*(Device|Stream|Event|Ctx|Thread)Synchronize")
+MEMORY_CALL = re.compile(r"^(cu|hip)\w*Mem(cpy|set)")
 BEGIN_CAPTURE = re.compile(r"StreamBeginCapture")
 END_CAPTURE = re.compile(r"StreamEndCapture")
 POLL = re.compile(r"(Event|Stream)Query")
@@ -18,6 +19,10 @@ POLL = re.compile(r"(Event|Stream)Query")
 # Host events
 STEP = re.compile(r"^Profiler?Step#\d+")
 DATALOADER = re.compile(r"^enumerate\(Data(Loader|Pipe)\)|^Dataloader$|dataloader\.py\(\d+\): (__next__|__iter__)$")
+MODULE_FRAME = re.compile(r"^nn\.Module: ")
+BACKWARD = re.compile(r"^autograd::engine::evaluate_function")
+# Ranges that torch and graphprof open on their own account, which say nothing of the model.
+BOOKKEEPING = re.compile(r"^Profiler?Step#|^graphprof::|^## Call CompiledFxGraph|^CUDAGraph|\(dynamo_timed\)$")
 SLEEP = re.compile(r"^<built-in function sleep>$|^(clock_)?nanosleep$|^u?sleep$")
 REST_LABEL = re.compile(r"sleep|cool|pause|\brest\b|\bidle\b", re.IGNORECASE)
 # CUPTI files module loading and a full command buffer under overhead too, but those happen without a profiler.

@@ -45,7 +45,7 @@ def warnings(activity: HostActivity, unanswered: Ints, devices: Sequence[DeviceR
     trace = activity.trace
     if not devices:
         return (_no_gpu_work(trace, unanswered),)
-    found = [*_replays_remain(trace, devices), *_missing_work(trace, unanswered)]
+    found = [*_replays_remain(trace, devices), *_missing_work(activity, unanswered)]
     if not any(notice.code == "buffer_full" for notice in trace.warnings):
         filled = trace.record.gpu_buffer_filled if trace.record else None
         if filled:
@@ -89,11 +89,17 @@ def _replays_remain(trace: Trace, devices: Sequence[DeviceReport]) -> Iterator[N
     yield Notice("replays_remain", " ".join(parts + stuck))
 
 
-def _missing_work(trace: Trace, unanswered: Ints) -> Iterator[Notice]:
+def _missing_work(activity: HostActivity, unanswered: Ints) -> Iterator[Notice]:
     if not len(unanswered):
         return
-    last = trace.work.correlation.max()
-    late = int(np.count_nonzero(trace.calls.correlation[unanswered] > last))
+    trace, launches = activity.trace, activity.launches
+    calls = trace.calls
+    answered = np.ones(len(calls), bool)
+    answered[unanswered] = False
+    launched = launches[answered[launches]]
+    last = np.full(len(trace.threads), -1)
+    np.maximum.at(last, calls.thread[launched], launched)
+    late = int(np.count_nonzero(unanswered > last[calls.thread[unanswered]]))
     if inside := len(unanswered) - late:
         yield Notice(
             "lost_records",

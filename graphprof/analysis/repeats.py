@@ -17,7 +17,7 @@ COOL_CALLS = 12
 # After this much idle time the clock is back, so the GPU is cool again.
 RESTED_NS = 100 * MS
 MIN_CALLS = 4
-# A kernel that shares more of its time than this with other work is slowed by that work.
+# On one stream a kernel may start while the last one drains. Beyond this share, its time is not its own.
 MAX_OVERLAP = 0.1
 # Successive calls on one shape differ by less than this, in the median. Beyond it the work itself varies.
 MAX_JITTER = 0.05
@@ -65,7 +65,7 @@ def find_repeats(device: Device, idle: Intervals) -> Repeats:
 def _groups(device: Device) -> Iterator[Ints]:
     """Rows of one name and launch size that had the GPU to themselves, for the groups with the most time."""
     work = device.work
-    rows = np.flatnonzero((work.kind == WorkKind.KERNEL) & ~device.collectives & _undisturbed(device))
+    rows = np.flatnonzero(device.kernels & ~device.collectives & _undisturbed(device))
     key = work.name[rows].astype(np.int64) << 32 ^ work.size[rows].astype(np.int64)
     order = np.argsort(key, kind="stable")
     rows, key = rows[order], key[order]
@@ -79,17 +79,22 @@ def _groups(device: Device) -> Iterator[Ints]:
 
 
 def _undisturbed(device: Device) -> Mask:
-    # Copies to and from the host have engines of their own.
-    rows = np.flatnonzero(
-        (device.work.kind != WorkKind.COPY) | ~(device.named(names.UPLOAD) | device.named(names.DOWNLOAD))
-    )
-    start, end = device.work.start[rows], device.work.end[rows]
-    shared = np.zeros(len(rows), np.int64)
-    shared[1:] = np.maximum.accumulate(end)[:-1] - start[1:]
-    np.maximum(shared[:-1], end[:-1] - start[1:], out=shared[:-1])
-    alone = np.zeros(len(device.work), bool)
-    alone[rows] = (end > start) & (shared <= MAX_OVERLAP * (end - start))
-    return alone
+    work = device.work
+    # Copies to and from the host have engines of their own, and a probe is one idle thread.
+    transfers = (work.kind == WorkKind.COPY) & (device.named(names.UPLOAD) | device.named(names.DOWNLOAD))
+    rows = np.flatnonzero(~transfers & ~device.probes)
+    start, end, stream = work.start[rows], work.end[rows], work.stream[rows]
+    allowed = MAX_OVERLAP * (end - start)
+    alone = end > start
+    alone[1:] &= np.maximum.accumulate(end)[:-1] - start[1:] <= allowed[1:]
+    alone[:-1] &= end[:-1] - start[1:] <= allowed[:-1]
+    # Two streams that each fill the GPU take turns, and overlap only at the edges.
+    rivals = (stream[1:] != stream[:-1]) & (start[1:] < end[:-1])
+    alone[1:] &= ~rivals
+    alone[:-1] &= ~rivals
+    undisturbed = np.zeros(len(work), bool)
+    undisturbed[rows] = alone
+    return undisturbed
 
 
 def _period(log_time: Floats) -> int:

@@ -1,0 +1,1 @@
+"""Gives replayed kernels the ops that launch them when graphs are off."""

@@ -1,0 +1,183 @@
+"""From two traces to a Comparison."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphprof._errors import InputError
+from graphprof._units import duration, percent
+from graphprof.analysis.compare import totals
+from graphprof.analysis.compare.capture import from_capture
+from graphprof.analysis.compare.match import match
+from graphprof.analysis.compare.origins import NONE, Origins, OriginTable
+from graphprof.analysis.compare.side import Side
+from graphprof.analysis.comparison import NO_MODULE, NO_OP, Comparison, ComparisonEvidence, StepTimes
+from graphprof.analysis.device import devices
+from graphprof.analysis.diagnose import diagnose
+from graphprof.analysis.evidence import Evidence
+from graphprof.analysis.hidden import find_hidden
+from graphprof.analysis.host import HostActivity
+from graphprof.analysis.launches import Launches
+from graphprof.analysis.report import TraceReport
+from graphprof.trace.model import Notice, Trace
+
+# Below this share of the replayed kernels, what lines up does so by chance.
+MIN_RELATED_SHARE = 0.1
+# More unmatched time than this changes the table's meaning.
+MAX_UNMATCHED_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class _Run:
+    report: TraceReport
+    evidence: Evidence
+
+    @property
+    def trace(self) -> Trace:
+        return self.evidence.trace
+
+    @property
+    def replayed_share(self) -> float:
+        return max(device.graphs.unattributed_share for device in self.report.devices)
+
+    def sides(self, table: OriginTable) -> dict[int, Side]:
+        activity = HostActivity(self.trace)
+        origins = Origins(activity, table)
+        return {each.id: Side(each, origins) for each in devices(self.trace, activity, Launches(self.trace, activity))}
+
+
+def compare_traces(first: Trace, second: Trace | None) -> Comparison:
+    """`second` may be None where the first holds its own capture."""
+    graphed, eager, warnings = _run(first), second and _run(second), []
+    if eager and eager.replayed_share > graphed.replayed_share:
+        graphed, eager = eager, graphed
+        warnings.append(
+            Notice(
+                "swapped", f"The arguments look swapped: {graphed.trace.path} is the graphed trace, and was used so."
+            )
+        )
+    table = OriginTable()
+    origin = np.full(len(graphed.trace.work), NONE, np.int32)
+    inferred, kernels, replayed = (np.zeros(len(origin), bool) for _ in range(3))
+    twins = eager.sides(table) if eager else {}
+    hidden, step = [], None
+    has_ops = bool(HostActivity(graphed.trace).ops.any())
+    for number, side in graphed.sides(table).items():
+        rows = side.device.trace_rows(side.rows)
+        kernels[rows], replayed[rows] = True, side.replay != NONE
+        twin = twins.get(number) or max(twins.values(), key=lambda each: len(each.rows), default=None)
+        loops = find_hidden(side.device, side.replays)
+        named = side.origin.copy()
+        if twin:
+            wanted = (side.origin == NONE) | (not has_ops)
+            matched, found = match(side, twin, wanted, table)
+            named = np.where(matched != NONE, matched, named)
+            step = step or totals.repeated_steps(side, twin, found, loops)
+        named = np.where(named == NONE, from_capture(side, table), named)
+        origin[rows], inferred[rows] = named, named != side.origin
+        hidden += totals.hidden_kernels(side, twin, loops)
+    _refuse_unmatched(graphed, eager, inferred[replayed])
+    if eager:
+        step = totals.marked_steps(graphed.report.devices[0], eager.report.devices[0]) or step
+
+    named_kernels, unmatched = totals.kernel_totals(graphed.trace, np.flatnonzero(kernels), origin, table.origins)
+    matched_ns = sum(kernel.gpu_ns for kernel in named_kernels)
+    total = matched_ns + sum(ns for _, ns, _ in unmatched)
+    comparison = Comparison(
+        headline="",
+        attributed_share=sum(kernel.gpu_ns for kernel in named_kernels if kernel.op != NO_OP) / max(total, 1),
+        matched_share=matched_ns / max(total, 1),
+        ops=totals.grouped(named_kernels, lambda kernel: kernel.op, total),
+        modules=totals.grouped(named_kernels, lambda kernel: kernel.module or NO_MODULE, total),
+        kernels=tuple(named_kernels),
+        unmatched=totals.shares(unmatched, total),
+        hidden=totals.shares(hidden, sum(device.gap_ns["graph_hidden"] for device in graphed.report.devices)),
+        step=None,
+        warnings=(),
+        graphed=graphed.report,
+        eager=eager.report if eager else None,
+        _evidence=ComparisonEvidence(
+            graphed.evidence, eager.evidence if eager else None, tuple(table.origins), origin, inferred
+        ),
+    )
+    comparison = replace(comparison, warnings=(*warnings, *_warnings(comparison, bool(replayed.any()))))
+    return with_step(comparison, step)
+
+
+def with_step(comparison: Comparison, step: StepTimes | None) -> Comparison:
+    """The comparison with these step times, and the headline that goes with them."""
+    text = f"{percent(comparison.attributed_share)} of the graphed trace's kernel time has its op"
+    top = next((op for op in comparison.ops if op.name != NO_OP), None)
+    text += f"; {top.name} takes the most, {percent(top.share)}." if top else "."
+    if comparison.hidden:
+        whitespace = sum(device.gap_ns["graph_hidden"] for device in comparison.graphed.devices)
+        first = comparison.hidden[0]
+        text += (
+            f" Another {duration(whitespace)} is hidden in graph loops, {percent(first.share)} of it in {first.name}."
+        )
+    if step:
+        verb = "save" if step.saved_ns >= 0 else "cost"
+        text += (
+            f" A step takes {duration(step.graphed_ns)} with graphs and {duration(step.eager_ns)} without: "
+            f"they {verb} {duration(abs(step.saved_ns))}."
+        )
+    return replace(comparison, step=step, headline=text)
+
+
+def _run(trace: Trace) -> _Run:
+    run = _Run(*diagnose(trace))
+    if not any(device.kernels for device in run.report.devices):
+        why = "it records each graph as a whole; record with `nsys profile --cuda-graph-trace=node`"
+        raise InputError(
+            trace.path,
+            f"has no kernel to compare: {why}"
+            if run.report.devices and any(device.graphs.launches for device in run.report.devices)
+            else "has no kernel to compare",
+        )
+    return run
+
+
+def _refuse_unmatched(graphed: _Run, eager: _Run | None, inferred: np.ndarray) -> None:
+    if len(inferred) and inferred.mean() >= MIN_RELATED_SHARE:
+        return
+    path = graphed.trace.path
+    if eager is None:
+        if not len(inferred):
+            raise InputError(path, "holds no graph replay, so its kernels have their ops already")
+        raise InputError(
+            path,
+            "holds no capture whose launch calls give its replays' order; "
+            "record the same program with graphprof.session() and pass that trace too",
+        )
+    if len(inferred) and eager.replayed_share >= graphed.replayed_share / 2:
+        raise InputError(
+            eager.trace.path, "was recorded with graphs on too; record the eager trace with graphprof.session()"
+        )
+    mine, theirs = ({k.name for device in run.report.devices for k in device.top_kernels} for run in (graphed, eager))
+    if len(inferred) or len(mine & theirs) < len(mine) / 2:
+        raise InputError(
+            eager.trace.path,
+            f"does not run the kernels that {path} does, so the two look unrelated; "
+            "record the same program and inputs with graphs on and off",
+        )
+
+
+def _warnings(comparison: Comparison, has_replays: bool) -> Iterator[Notice]:
+    if not has_replays:
+        yield Notice("no_replays", "Neither trace holds a graph replay, so every kernel has its own op already.")
+    if 1 - comparison.matched_share > MAX_UNMATCHED_SHARE:
+        yield Notice(
+            "unmatched",
+            f"{percent(1 - comparison.matched_share)} of the kernel time has no certain match. "
+            "Record both traces with the same inputs and whole steps.",
+        )
+    if comparison.matched_share - comparison.attributed_share > MAX_UNMATCHED_SHARE:
+        yield Notice(
+            "no_ops",
+            f"{percent(comparison.matched_share - comparison.attributed_share)} of the kernel time is launched outside "
+            "any op. Record CPU activity, and wrap such launches in torch.profiler.record_function.",
+        )
+    for report in filter(None, (comparison.graphed, comparison.eager)):
+        for notice in report.warnings:
+            yield replace(notice, message=f"{report.path}: {notice.message}")
