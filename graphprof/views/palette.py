@@ -7,14 +7,13 @@ class Style(NamedTuple):
     title: str
     light: str
     dark: str
-    inferred: bool = False  # drawn hatched, unless the evidence for one slice says otherwise
 
 
 STYLES = {
     "kernel": Style("GPU work", "#0072b2", "#3d9be0"),
     "copy": Style("Copy or memset", "#1b2f6b", "#b4c6ff"),
     "exposed_comm": Style("Only communication", "#7a5cc6", "#a48bea"),
-    "graph_hidden": Style("Hidden graph work", "#3aa5e4", "#6cc4f5", inferred=True),
+    "graph_hidden": Style("Hidden graph work", "#3aa5e4", "#6cc4f5"),
     "cooldown": Style("Cooldown", "#009e73", "#22bd90"),
     "dataloader": Style("Idle: data loader", "#cc79a7", "#dc8fba"),
     "host": Style("Idle: host", "#e69f00", "#e6a822"),
@@ -24,10 +23,13 @@ STYLES = {
     "throttle": Style("Throttled", "#d55e00", "#f57c2e"),
     "replay": Style("Graph replay", "#7a5cc6", "#a48bea"),
     "origin": Style("Op behind a kernel", "#7a5cc6", "#a48bea"),
-    "op": Style("Host op", "#aeb9c7", "#566578"),
-    "call": Style("CUDA call", "#d8c7a3", "#756646"),
+    "op": Style("Host op", "#9aa8ba", "#5d6d82"),
+    "call": Style("CUDA call", "#c4ad7c", "#85734d"),
     "line": Style("Measured", "#24292f", "#e6edf3"),
 }
+
+# What is inferred is drawn hatched. For the other styles it depends on the evidence.
+ALWAYS_INFERRED = frozenset({"graph_hidden"})
 
 # The finding kinds that have no colour of their own.
 _FINDING_STYLES = {"graph_unattributed": "replay", "straggler": "throttle"}

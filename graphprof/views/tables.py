@@ -55,7 +55,7 @@ def frame(result: Any, table: str | None = None) -> Any:
 
 def _flat(record: Mapping[str, Any]) -> dict[str, Any]:
     """`{"gap_ns": {"host": 1}}` becomes `{"gap_ns.host": 1}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         flat |= {f"{key}.{inner}": item for inner, item in value.items()} if isinstance(value, dict) else {key: value}
     return flat

@@ -8,7 +8,7 @@ from graphprof.analysis.report import Report
 from graphprof.capture.timing import Timing
 from graphprof.views.html import assets
 from graphprof.views.html.comparison import comparison_body
-from graphprof.views.html.parts import Body, Setting
+from graphprof.views.html.parts import Body, Setting, prose
 from graphprof.views.html.report import report_body
 from graphprof.views.html.timing import timing_body
 from graphprof.views.markup import Markup, tag
@@ -45,7 +45,7 @@ def document(result: Result, setting: Setting) -> str:
         tag("span", tag("b", "graphprof"), " · ", body.subject, class_="muted grow"),
         tag("button", "Light / dark", class_="button theme"),
     ]
-    content = [tag("header", top, class_="line"), tag("main", tag("h1", body.headline), body.content)]
+    content = [tag("header", top, class_="line"), tag("main", tag("h1", prose(body.headline)), body.content)]
     script = tag("script", Markup(assets.script()))
     html = tag("html", tag("head", head), tag("body", content, script), lang="en")
     # ASCII reads the same whichever encoding the page is written or served in.

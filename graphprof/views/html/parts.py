@@ -1,12 +1,13 @@
 """The pieces that every kind of page is made of."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphprof._units import percent
 from graphprof.trace.model import Notice
 from graphprof.views.markup import Content, Markup, tag
-from graphprof.views.palette import STYLES
+from graphprof.views.palette import ALWAYS_INFERRED, STYLES
 from graphprof.views.text import short_name
 from graphprof.views.timeline import payload, picture
 from graphprof.views.timeline.build import Budget
@@ -34,12 +35,18 @@ class Body:
     content: Content
 
 
-def muted(*content: Content) -> Markup:
-    return tag("p", *content, class_="muted")
+def muted(text: str) -> Markup:
+    return tag("p", prose(text), class_="muted")
+
+
+def prose(text: str) -> list[Content]:
+    """Our messages put commands between backticks."""
+    pieces = re.split(r"`([^`]+)`", text)
+    return [tag("code", piece) if place % 2 else piece for place, piece in enumerate(pieces)]
 
 
 def warnings(notices: Iterable[Notice]) -> list[Markup]:
-    return [tag("p", tag("b", "Warning: "), notice.message, class_="warning") for notice in notices]
+    return [tag("p", tag("b", "Warning: "), prose(notice.message), class_="warning") for notice in notices]
 
 
 def key(style: str, *text: Content, inferred: bool = False) -> Markup:
@@ -47,12 +54,12 @@ def key(style: str, *text: Content, inferred: bool = False) -> Markup:
     return tag("span", tag("span", class_=f"swatch is-{style}" + " inferred" * inferred), *text)
 
 
-def bar(shares: Mapping[str, float]) -> Markup:
-    """`shares` are by style."""
+def bar(shares: Mapping[str, float], inferred: Container[str] = ALWAYS_INFERRED) -> Markup:
+    """`shares` and `inferred` are by style."""
     parts = [
         tag(
             "span",
-            class_=f"is-{style}" + " inferred" * STYLES[style].inferred,
+            class_=f"is-{style}" + " inferred" * (style in inferred),
             style=f"width:{share:.2%}",
             title=f"{STYLES[style].title}: {percent(share)}",
         )
@@ -62,14 +69,11 @@ def bar(shares: Mapping[str, float]) -> Markup:
     return tag("div", parts, class_="bar")
 
 
-def share_legend(shares: Mapping[str, float], *, figures: bool = True) -> Markup:
+def share_legend(
+    shares: Mapping[str, float], inferred: Container[str] = ALWAYS_INFERRED, *, figures: bool = True
+) -> Markup:
     keys = [
-        key(
-            style,
-            STYLES[style].title,
-            figures and tag("b", " ", percent(share)) or None,
-            inferred=STYLES[style].inferred,
-        )
+        key(style, STYLES[style].title, tag("b", " ", percent(share)) if figures else None, inferred=style in inferred)
         for style, share in shares.items()
         if share >= MIN_LEGEND_SHARE
     ]

@@ -1,13 +1,15 @@
 """The rank overview: every GPU of a job side by side, with those that stand out marked."""
 
 from collections.abc import Collection
-from itertools import groupby
+
+import numpy as np
 
 from graphprof._units import count, duration, percent
 from graphprof.analysis.report import RankRow, Ranks
 from graphprof.views.html.parts import bar, share_legend, table
 from graphprof.views.markup import Content, Markup, tag
 from graphprof.views.palette import STYLES
+from graphprof.views.timeline.picture import bars
 
 MAX_LISTED = 16  # more GPUs than this are a chart, and the table lists only those that stand out
 MAX_MESSAGES = 3
@@ -61,7 +63,7 @@ def _messages(ranks: Ranks) -> Markup:
 def _cells(row: RankRow, role: str, sections: Collection[int]) -> list[Content]:
     shown = [trace for trace in row.traces if trace in sections]
     label = tag("button", row.label, class_="link", data_section=f"trace-{shown[0]}") if shown else row.label
-    remarks = ", ".join(filter(None, [role, row.throttled and "throttled"]))
+    remarks = ", ".join(filter(None, [role, "throttled" if row.throttled else ""]))
     return [
         label,
         tag("b" if role == "straggler" else "span", remarks),
@@ -75,10 +77,10 @@ def _chart(ranks: Ranks, roles: dict[int, str]) -> list[Markup]:
     """A column for each GPU, stacked as its bar is."""
     total = len(ranks.rows)
     shares = [_shares(row) for row in ranks.rows]
-    layers, floor = [], [0.0] * total
+    layers, floor = [], np.full(total, float(HEIGHT))
     for style in shares[0]:
-        ceiling = [below + share[style] for below, share in zip(floor, shares, strict=True)]
-        layers.append(tag("path", d=_layer(floor, ceiling), class_=f"is-{style}"))
+        ceiling = floor - HEIGHT * np.array([share[style] for share in shares])
+        layers.append(tag("path", d=bars(ceiling.round(), floor.round(), 0, 1), class_=f"is-{style}"))
         floor = ceiling
     targets = [
         tag(
@@ -109,14 +111,3 @@ def _chart(ranks: Ranks, roles: dict[int, str]) -> list[Markup]:
         tag("div", tag("svg", layers, targets, **view), flags, class_="ranks"),
         tag("div", ends, class_="line muted", style="justify-content:space-between"),
     ]
-
-
-def _layer(floor: list[float], ceiling: list[float]) -> str:
-    path, x = [], 0
-    levels = ((round(HEIGHT * (1 - low)), round(HEIGHT * (1 - high))) for low, high in zip(floor, ceiling, strict=True))
-    for (bottom, top), run in groupby(levels):
-        width = len(list(run))
-        if bottom > top:
-            path.append(f"M{x} {top}h{width}V{bottom}H{x}")
-        x += width
-    return "".join(path)

@@ -77,6 +77,6 @@ def _left_out(report: Report, chosen: list[int]) -> Content:
     codes = Counter(code for trace in rest for code in {notice.code for notice in trace.warnings})
     warned = ", ".join(f"{code} in {number:,}" for code, number in codes.most_common())
     return muted(
-        f"Not shown one by one: {count(len(rest), 'more trace')}. `graphprof view FILE` shows any of them.",
-        f" Their warnings: {warned}." if warned else None,
+        f"Not shown one by one: {count(len(rest), 'more trace')}. `graphprof view FILE` shows any of them."
+        + (f" Their warnings: {warned}." if warned else "")
     )

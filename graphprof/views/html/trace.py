@@ -5,12 +5,24 @@ from pathlib import PurePath
 from graphprof._units import count, duration, percent
 from graphprof.analysis.evidence import Evidence
 from graphprof.analysis.report import DeviceReport, Finding, TraceReport
-from graphprof.views.html.parts import Setting, bar, key, muted, searchable, share_legend, table, timeline, warnings
+from graphprof.views.html.parts import (
+    Setting,
+    bar,
+    key,
+    muted,
+    prose,
+    searchable,
+    share_legend,
+    table,
+    timeline,
+    warnings,
+)
 from graphprof.views.markup import Content, Markup, tag
 from graphprof.views.palette import STYLES, finding_style
 from graphprof.views.timeline.build import trace_scene
+from graphprof.views.timeline.gpu import inferred_causes
 
-SHOWN_FINDINGS = 4  # more would push the timeline off the first screen
+SHOWN_FINDINGS = 3  # more would push the timeline off the first screen
 
 
 def trace_section(trace: TraceReport, evidence: Evidence | None, setting: Setting, export_url: str | None) -> Markup:
@@ -34,14 +46,11 @@ def trace_section(trace: TraceReport, evidence: Evidence | None, setting: Settin
     )
 
 
-def device_shares(device: DeviceReport) -> dict[str, float]:
-    times = {"kernel": device.busy_ns - device.exposed_comm_ns, "exposed_comm": device.exposed_comm_ns, **device.gap_ns}
-    return {style: device.share(times[style]) for style in STYLES if style in times}
-
-
 def _overall(device: DeviceReport) -> Markup:
-    shares = device_shares(device)
-    return tag("div", bar(shares), share_legend(shares), class_="overall")
+    times = {"kernel": device.busy_ns - device.exposed_comm_ns, "exposed_comm": device.exposed_comm_ns, **device.gap_ns}
+    shares = {style: device.share(times[style]) for style in STYLES if style in times}
+    inferred = inferred_causes(device)
+    return tag("div", bar(shares, inferred), share_legend(shares, inferred), class_="overall")
 
 
 def _finding(finding: Finding, trace: TraceReport, origin: int | None) -> Markup:
@@ -54,7 +63,7 @@ def _finding(finding: Finding, trace: TraceReport, origin: int | None) -> Markup
     message = finding.message if named else f"GPU {finding.device}: {finding.message}"
     content = [
         tag("span", cost if finding.cost_ns else None, class_="cost", title="Share of the GPU's time span"),
-        tag("span", tag("span", message), tag("span", finding.advice, class_="muted")),
+        tag("span", tag("span", prose(message)), tag("span", prose(finding.advice), class_="muted")),
     ]
     kind = f"finding is-{finding_style(finding.kind)}"
     if origin is None or finding.end_ns <= finding.start_ns:
@@ -82,7 +91,7 @@ def _perfetto(trace: TraceReport, url: str) -> Markup:
 
 
 def _tables(device: DeviceReport, origin: int | None, *, alone: bool) -> Content:
-    linked = origin is not None
+    linked, inferred = origin is not None, inferred_causes(device)
 
     def stretch(text: str, start: int, end: int) -> Content:
         return text if origin is None else tag("button", text, class_="link", **_place(start, end, device.id, origin))
@@ -90,7 +99,7 @@ def _tables(device: DeviceReport, origin: int | None, *, alone: bool) -> Content
     gaps = [
         [
             stretch(duration(gap.end_ns - gap.start_ns), gap.start_ns, gap.end_ns),
-            key(gap.cause, STYLES[gap.cause].title, inferred=STYLES[gap.cause].inferred),
+            key(gap.cause, STYLES[gap.cause].title, inferred=gap.cause in inferred),
             tag("span", ", ".join(gap.ops), class_="name"),
         ]
         for gap in device.largest_gaps
@@ -103,7 +112,7 @@ def _tables(device: DeviceReport, origin: int | None, *, alone: bool) -> Content
         length = step.end_ns - step.start_ns
         times = {"kernel": step.busy_ns, **step.gap_ns}
         shares = {style: time / max(sum(times.values()), 1) for style, time in times.items()}
-        steps.append([stretch(step.name, step.start_ns, step.end_ns), duration(length), bar(shares)])
+        steps.append([stretch(step.name, step.start_ns, step.end_ns), duration(length), bar(shares, inferred)])
     tables = tag(
         "div",
         _kernels(device, linked),

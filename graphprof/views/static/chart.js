@@ -46,20 +46,21 @@ function paintDots(pen, points, y) {
   }
 }
 
-/** A value holds until the next one. Rectangles are several times faster to draw than one jagged path. */
+/** A value holds until the next, and null is a break. Rectangles are several times faster to draw than one jagged path. */
 function paintSteps(pen, points, y, floor) {
-  let held = y(points[0].values[0]);
+  let held = null;
   points.forEach(({ x, values }, i) => {
-    const levels = [held, ...values.map(y)];
+    const levels = [held, ...values.map((value) => (value === null ? null : y(value)))].filter((level) => level !== null);
     const [upper, lower] = [Math.min(...levels), Math.max(...levels)];
     const length = (points[i + 1]?.x ?? x + 1) - x;
-    held = levels.at(-1);
+    if (levels.length) pen.fillRect(x - 0.5, upper - 0.75, 1.5, lower - upper + 1.5);
+    held = values.at(-1) === null ? null : levels.at(-1);
+    if (held === null) return;
     if (floor !== null) {
       pen.globalAlpha = 0.3;
       pen.fillRect(x, held, length, floor - held);
       pen.globalAlpha = 1;
     }
-    pen.fillRect(x - 0.5, upper - 0.75, 1.5, lower - upper + 1.5);
     if (length > 1) pen.fillRect(x, held - 0.75, length, 1.5);
   });
 }

@@ -1,6 +1,6 @@
 // Numbers as people read them, and elements that hold only text.
 
-const UNITS = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]];
+const UNITS = [[1e9, "s"], [1e6, "ms"], [1e3, "us"], [1, "ns"]];
 
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 const number = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 4 });

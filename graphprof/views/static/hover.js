@@ -51,7 +51,7 @@ function describeValues({ series, unit }, time, step) {
   const lines = series.map(({ name, shape, time: times, value }) => {
     const i = firstAbove(times, time + (shape === "dots" ? 4 * step : 0)) - 1;
     const over = shape === "dots" ? time - times[i] > 4 * step : time > times.at(-1) + step;
-    return i >= 0 && !over && `${name}: ${number(Number(value[i].toFixed(3)))} ${unit}`;
+    return i >= 0 && !over && value[i] !== null && `${name}: ${number(Number(value[i].toFixed(3)))} ${unit}`;
   });
   return lines.some(Boolean) ? [...lines, `at ${instant(time, step)}`] : [];
 }

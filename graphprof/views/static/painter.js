@@ -1,9 +1,11 @@
 // Draws one frame of one canvas. x is in CSS px from the left edge of the plot.
 
 const WIDE = 3; // px; a narrower slice only shades the column that it is in
-const TEXT_ROOM = 28; // px
+const TEXT_ROOM = 36; // px
+const LINE = 14; // px
 const FAINTEST = 0.45; // so that one short kernel in a long trace can still be seen
 const DIMMED = 0.13; // what a search did not find
+const SAMPLED = 4; // of the slices in a column, to choose its colour
 const SHADES = 4; // few, so that neighbouring columns can share a rectangle
 
 class Painter {
@@ -40,16 +42,17 @@ class Painter {
   /** Text on a patch of the page's background, for over a hatch or a line. */
   plate(text, colour, middle, y, room) {
     const width = Math.min(this.pen.measureText(text).width, room) + 8;
-    this.box(this.brushes.colour("paper"), 0.9, middle - width / 2, y - 7, width, 14);
+    this.box(this.brushes.colour("paper"), 0.9, middle - width / 2, y - LINE / 2, width, LINE);
     this.text(text, this.brushes.colour(colour), middle, y, "center", room);
   }
 
-  /** Cut to fit. A text like "cooldown: too short" falls back on one of its halves. */
-  fitted(text, room) {
+  /** As lines that fit. A text like "cooldown: too short" breaks at its colon, or loses what follows it. */
+  fitted(text, room, height) {
     const most = Math.floor(room / this.character);
-    const halves = text.split(": ");
-    const short = text.includes("≈") ? halves.toReversed() : halves;
-    return [text, ...short].find((choice) => choice.length <= most) ?? `${text.slice(0, most - 1)}…`;
+    if (text.length <= most) return [text];
+    const lines = text.split(": ").slice(0, height >= 2 * LINE ? 2 : 1);
+    if (lines[1]?.length > most) lines.pop();
+    return lines[0].length <= most ? lines : [`${text.slice(0, most - 1)}…`];
   }
 
   ticks() {
@@ -129,7 +132,7 @@ class Painter {
         if (row.end[i] - row.start[i] < WIDE * this.step) {
           const covered = found?.[x] > 0 ? 1 : Math.round(Math.min(share[x], 1) * SHADES) / SHADES;
           alpha = wanted && !(found?.[x] > 0) ? DIMMED : FAINTEST + (1 - FAINTEST) * covered;
-          fill = this.fillOf(row.label[i], faint);
+          fill = this.fillOf(row.label[row.longest(i, Math.min(first[x + 1], i + SAMPLED))], faint);
         } else if (wide.at(-1) !== i) wide.push(i);
       }
       if (alpha === runAlpha && fill === runFill) continue;
@@ -155,8 +158,11 @@ class Painter {
     this.box(this.fillOf(row.label[i], faint), alpha, left, top, width, height);
     if (alpha < FAINTEST || width < TEXT_ROOM) return;
     const room = width - 10;
-    const text = this.fitted(row.count(i) > 1 ? `${counted(row.count(i), "event")} merged` : label.text, room);
-    if (label.inferred) this.plate(text, "ink", left + width / 2, top + height / 2, room);
-    else this.text(text, this.brushes.textOn(label.style), left + width / 2, top + height / 2, "center", room);
+    const lines = this.fitted(row.count(i) > 1 ? `${counted(row.count(i), "event")} merged` : label.text, room, height);
+    lines.forEach((text, line) => {
+      const y = top + height / 2 + (line - (lines.length - 1) / 2) * LINE;
+      if (label.inferred) this.plate(text, "ink", left + width / 2, y, room);
+      else this.text(text, this.brushes.textOn(label.style), left + width / 2, y, "center", room);
+    });
   }
 }

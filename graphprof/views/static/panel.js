@@ -1,7 +1,7 @@
 // One GPU, or the host: a heading that folds it, and a canvas of lanes.
 
-const ROW_HEIGHTS = { work: 26, slices: 17 }; // px
-const LANE_HEIGHTS = { shares: 30, chart: 58 };
+const ROW_HEIGHTS = { work: 30, slices: 16 }; // px
+const LANE_HEIGHTS = { shares: 28, chart: 60 };
 const LANE_GAPS = { chart: 12 };
 
 class Panel {

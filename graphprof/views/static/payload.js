@@ -68,6 +68,14 @@ class Row {
     return this.fills ? this.fills[i] / 255 : 1;
   }
 
+  /** Of the slices from `first` up to `stop`. */
+  longest(first, stop) {
+    const { start, end } = this;
+    let best = first;
+    for (let i = first + 1; i < stop; i++) if (end[i] - start[i] > end[best] - start[best]) best = i;
+    return best;
+  }
+
   /** The time before each slice, of those whose label is `wanted` (all, if null). */
   runningTotal(wanted) {
     const { start, end, label, length } = this;

@@ -1,6 +1,7 @@
 """The lanes that plot a quantity: kernel slowdown, clock and power."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,8 @@ MAX_POINTS = 8_000  # several to a pixel on any screen
 # An axis covers at least this much, so that noise is not magnified into drama.
 MIN_SLOWDOWN_PERCENT = 10
 MIN_CLOCK_RANGE = 0.2
+VISIBLE_GAP = 0.01  # of the span
+OVERHANG = 0.06  # of an axis: a line may dip this far under it, which saves a whole step for a little noise
 
 
 def device_charts(device: DeviceReport, evidence: DeviceEvidence) -> list[Lane]:
@@ -23,6 +26,7 @@ def device_charts(device: DeviceReport, evidence: DeviceEvidence) -> list[Lane]:
         return time[rows], value[rows]
 
     slowdown = series("slower than when cool", evidence.slowdown_time, evidence.slowdown * 100, "throttle", "area")
+    slowdown = [_broken_at_rests(line, device, evidence) for line in slowdown]
     clocks, power, limit = [], [], None
     if log := evidence.clock:
         clocks += series("SM clock", *near(log.time, log.sm_mhz), "line", "steps")
@@ -38,6 +42,14 @@ def device_charts(device: DeviceReport, evidence: DeviceEvidence) -> list[Lane]:
     ]
 
 
+def _broken_at_rests(line: Series, device: DeviceReport, evidence: DeviceEvidence) -> Series:
+    """Nothing is slow while nothing runs, so the line stops at each gap that is wide enough to see."""
+    rests = [idle.start[idle.lengths > device.span_ns * VISIBLE_GAP] for idle in evidence.idle.values()]
+    starts = np.sort(np.concatenate([np.empty(0, np.int64), *rests]))
+    places = np.searchsorted(line.time, starts, "right")
+    return replace(line, time=np.insert(line.time, places, starts), value=np.insert(line.value, places, np.nan))
+
+
 def clock_chart(lines: list[Series], peak_mhz: float | None) -> list[Lane]:
     top = peak_mhz or max((float(line.value.max()) for line in lines), default=0)
     guide = (peak_mhz, f"peak {peak_mhz:,.0f} MHz") if peak_mhz else None
@@ -51,7 +63,11 @@ def chart(
     if not lines:
         return []
     levels = np.concatenate([*(line.value for line in lines), covering, guide[:1] if guide else ()])
-    return [Lane(title, "chart", series=lines, unit=unit, limits=_rounded(levels.min(), levels.max()), guide=guide)]
+    return [
+        Lane(
+            title, "chart", series=lines, unit=unit, limits=_rounded(np.nanmin(levels), np.nanmax(levels)), guide=guide
+        )
+    ]
 
 
 def series(name: str, time: Ints, value: Floats, style: str, shape: Shape) -> list[Series]:
@@ -74,5 +90,5 @@ def _thinned(time: Ints, value: Floats) -> tuple[Ints, Floats]:
 
 def _rounded(low: float, high: float) -> tuple[float, float]:
     step = 10.0 ** math.floor(math.log10((high - low or abs(high) or 1) / 2))
-    bottom = math.floor(low / step)
+    bottom = math.floor((0 if -OVERHANG * high < low < 0 else low) / step)
     return float(f"{bottom * step:.6g}"), float(f"{max(math.ceil(high / step), bottom + 1) * step:.6g}")

@@ -7,7 +7,7 @@ from graphprof.analysis.comparison import ComparisonEvidence
 from graphprof.analysis.evidence import DeviceEvidence, Evidence
 from graphprof.analysis.report import DeviceReport, Region
 from graphprof.trace.model import Ints, Trace, WorkKind
-from graphprof.views.palette import STYLES
+from graphprof.views.palette import ALWAYS_INFERRED, STYLES
 from graphprof.views.text import short_name
 from graphprof.views.timeline.charts import device_charts
 from graphprof.views.timeline.rows import side_by_side
@@ -56,6 +56,10 @@ def gpu_group(
     return Group(title, origin, lanes, [band for band in bands if len(band.row) and band.first <= band.last], device.id)
 
 
+def inferred_causes(device: DeviceReport) -> frozenset[str]:
+    return ALWAYS_INFERRED | {region.kind for region in device.regions if region.confidence != "certain"}
+
+
 def region_text(region: Region, device: DeviceReport) -> str:
     if region.kind == "graph_hidden":
         return "hidden work" + (f": ≈{count(region.iterations, 'iteration')}" if region.iterations else "")
@@ -82,12 +86,11 @@ def _regions(device: DeviceReport, kind: str, labels: Labels) -> Row:
 
 
 def _shares(device: DeviceReport, columns: DeviceEvidence, labels: Labels) -> Lane:
-    guessed = {region.kind for region in device.regions if region.confidence != "certain"}
+    inferred = inferred_causes(device)
     rows = []
     for cause, meaning in MEANINGS.items():
         if idle := columns.idle.get(cause):
-            style = STYLES[cause]
-            code = labels.code(style.title, cause, meaning, inferred=style.inferred or cause in guessed)
+            code = labels.code(STYLES[cause].title, cause, meaning, inferred=cause in inferred)
             rows.append(Row.alike(idle.start, idle.end, code))
     return Lane("Time spent", "shares", rows, extent=(device.start_ns, device.end_ns))
 

@@ -1,13 +1,14 @@
 """A scene's first view as SVG, for where scripts do not run."""
 
 import base64
+import math
 from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
 
 from graphprof._units import duration
-from graphprof.trace.model import Floats
+from graphprof.trace.model import Floats, Ints
 from graphprof.views.markup import Markup, tag
 from graphprof.views.palette import STYLES
 from graphprof.views.timeline.rows import covered
@@ -108,14 +109,14 @@ class _Picture:
             above, level = level, level - self._coverage(row, origin) if row else level * 0
             tops, bottoms = ((top + height - share.clip(0, 1) * height).round() for share in (above, level))
             paint = self._paint(self.labels[row.label[0]] if row else Label("", "kernel"))
-            yield tag("path", d=_bars(tops, bottoms), fill=paint)
+            yield tag("path", d=bars(tops, bottoms), fill=paint)
 
     def _slices(self, row: Row, group: Group, top: int, height: int, bare: bool) -> Iterator[Markup]:
         """Painted as its longest slice is. Slices with room for their text get it, unless the row is `bare`."""
         coverage = self._coverage(row, group.origin)
         paint = self._paint(self.labels[row.label[np.argmax(row.end - row.start)]])
         for opacity, columns in ((0.55, (coverage > 0) & (coverage < 0.5)), (1, coverage >= 0.5)):
-            yield tag("path", d=_bars(np.full(len(columns), top), top + columns * height), fill=paint, opacity=opacity)
+            yield tag("path", d=bars(np.full(len(columns), top), top + columns * height), fill=paint, opacity=opacity)
         left, right = (LEFT + (time - group.origin) * (PLOT / self.scene.span) for time in (row.start, row.end))
         for index in [] if bare else np.flatnonzero(right - left > 60):
             text, room = self.labels[row.label[index]].text, (right[index] - left[index]) / CHARACTER
@@ -138,10 +139,9 @@ class _Picture:
         yield tag("path", d=f"M{LEFT} {top}v{height}h{PLOT}", fill="none", stroke="#d1d9e0")
         for series in lane.series:
             xs = (LEFT + ((series.time - origin) * (PLOT / self.scene.span)).clip(0, PLOT)).round().astype(int)
-            ys = (top + height * (high - series.value) / (high - low)).round().astype(int)
-            points = [point for point, _ in groupby(zip(xs.tolist(), ys.tolist(), strict=True))]
+            ys = (top + height * (high - series.value) / (high - low)).round()
             dots = series.shape == "dots"
-            path = f"M{xs[0]} {ys[0]}" + "".join(f"M{x} {y}h0" if dots else f"H{x}V{y}" for x, y in points)
+            path = _line(xs, ys, dots)
             colour = STYLES[series.style].light
             yield tag(
                 "path", d=path, fill="none", stroke=colour, stroke_width=4 if dots else 1.5, stroke_linecap="round"
@@ -164,11 +164,23 @@ class _Picture:
             x += width
 
 
-def _bars(tops: Floats, bottoms: Floats) -> str:
+def _line(xs: Ints, ys: Floats, dots: bool) -> str:
+    """Steps or dots. A NaN lifts the pen."""
+    path, down = [], False
+    for (x, y), _ in groupby(zip(xs.tolist(), ys.tolist(), strict=True)):
+        if down:
+            path.append(f"H{x}")
+        if not math.isnan(y):
+            path.append(f"V{y:.0f}" if down else f"M{x} {y:.0f}h0")
+        down = not dots and not math.isnan(y)
+    return "".join(path)
+
+
+def bars(tops: Floats, bottoms: Floats, x: int = LEFT, column: int = COLUMN) -> str:
     """A path that fills each column from its top to its bottom. Equal neighbours share a rectangle."""
-    path, x = [], LEFT
+    path = []
     for (top, bottom), run in groupby(zip(tops.astype(int).tolist(), bottoms.astype(int).tolist(), strict=True)):
-        width = COLUMN * len(list(run))
+        width = column * len(list(run))
         if bottom > top:
             path.append(f"M{x} {top}h{width}V{bottom}H{x}")
         x += width

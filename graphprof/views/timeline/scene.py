@@ -58,7 +58,7 @@ class Row:
 class Series:
     name: str
     time: Ints
-    value: Floats
+    value: Floats  # NaN breaks the line
     style: str
     shape: Shape
 

@@ -1,0 +1,118 @@
+"""Writes a trace again with what graphprof found in it, for Perfetto and other viewers."""
+
+import contextlib
+import gzip
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import IO, cast
+
+import msgspec
+
+from graphprof._errors import InputError
+from graphprof._files import staged
+from graphprof._record import COUNTER_CATEGORY, OVERLAY_CATEGORY
+from graphprof.analysis.comparison import Comparison, ComparisonEvidence
+from graphprof.analysis.evidence import Evidence
+from graphprof.analysis.report import TraceReport
+from graphprof.api.analyze import Progress, StrPath, gather
+from graphprof.trace.model import Trace
+from graphprof.trace.read import original_events
+from graphprof.views.export import chrome, columns, pftrace
+from graphprof.views.export.events import Entry, Track, parsed
+from graphprof.views.export.names import NAME_CATEGORY, named
+from graphprof.views.export.overlay import is_from_log, overlay
+from graphprof.views.export.spool import Spool
+
+WARNINGS_KEY = "graphprof_warnings"
+_PERFETTO_NAMES = (".pftrace", ".perfetto-trace")
+_JSON_NAMES = (".json", ".json.gz")
+
+
+def export_trace(
+    source: StrPath, output: StrPath, telemetry: StrPath | None = None, *, progress: Progress | None = None
+) -> TraceReport:
+    """The format follows from the output's name."""
+    check_output(output)
+    if os.path.isdir(source):
+        raise InputError(source, "is a folder; export takes one trace at a time")
+    report = gather([source], telemetry, progress=progress)
+    if report.errors:
+        raise InputError(report.errors[0].path, report.errors[0].message)
+    if not report._evidence:
+        raise InputError(source, "is a saved report, which holds no events; export the trace that it was made from")
+    write_trace(report.traces[0], report._evidence[0], output, inputs=filter(None, [telemetry]))
+    return report.traces[0]
+
+
+def write_named_trace(comparison: Comparison, path: StrPath) -> None:
+    """The graphed trace, with each kernel inside a slice that names its op."""
+    evidence = comparison._evidence
+    eager = [comparison.eager.path] if comparison.eager else []
+    write_trace(comparison.graphed, evidence.graphed, path, names=evidence, inputs=eager)
+
+
+def check_output(path: StrPath) -> None:
+    """Refuses at once what would fail after a long read."""
+    name = os.fspath(path).lower()
+    if name.endswith(_PERFETTO_NAMES):
+        pftrace.protos()
+    elif not name.endswith(_JSON_NAMES):
+        raise InputError(path, "the name must end in .pftrace, .json or .json.gz, which chooses the format")
+
+
+def write_trace(
+    report: TraceReport,
+    evidence: Evidence,
+    path: StrPath,
+    *,
+    names: ComparisonEvidence | None = None,
+    inputs: Iterable[StrPath] = (),
+) -> None:
+    check_output(path)
+    name, trace = os.fspath(path).lower(), evidence.trace
+    with (
+        staged(path, inputs=[trace.path, *inputs]) as draft,
+        draft.open("wb") as file,
+        tempfile.TemporaryFile() as held,
+    ):
+        with _events(trace) as (entries, metadata):
+            spool = Spool(chain(named(entries, names) if names else entries, overlay(report, evidence)), held)
+        if name.endswith(_PERFETTO_NAMES):
+            pftrace.write(file, spool)
+            return
+        # The copy is valid JSON, so it would no longer show that events were lost.
+        warnings = {WARNINGS_KEY: msgspec.json.encode(trace.warnings)} if trace.warnings else {}
+        with _compressed(file) if name.endswith(".gz") else contextlib.nullcontext(file) as output:
+            chrome.write(output, spool, metadata() | warnings, _host_test(trace))
+
+
+@contextlib.contextmanager
+def _events(trace: Trace) -> Iterator[tuple[Iterable[Entry], Callable[[], dict[str, bytes]]]]:
+    """The trace's events, less an earlier overlay, and a way to get its top-level keys once they have been read."""
+    if trace.format == "nsys":
+        yield columns.events(trace), lambda: columns.metadata(trace)
+        return
+    if not os.path.isfile(trace.path):
+        raise InputError(trace.path, "must be read a second time to be exported, and is gone or not a regular file")
+    replaced = {device for device, clock in trace.clocks.items() if is_from_log(clock)}
+
+    def is_kept(entry: Entry) -> bool:
+        if entry.category == COUNTER_CATEGORY:
+            return entry.track[0] not in replaced
+        return entry.category == NAME_CATEGORY or not entry.category.startswith(OVERLAY_CATEGORY)
+
+    with original_events(trace.path) as originals:
+        yield filter(is_kept, parsed(originals, floor=trace.format == "jax")), lambda: originals.metadata
+
+
+def _host_test(trace: Trace) -> Callable[[Track], bool]:
+    threads = set(trace.threads)
+    # Paddle draws one thread as two rows, "7(C++)" and "7(Python)".
+    return lambda track: (name := f"{track[0]}/{track[1]}") in threads or name.partition("(")[0] in threads
+
+
+def _compressed(file: IO[bytes]) -> IO[bytes]:
+    return cast(IO[bytes], io.BufferedWriter(gzip.GzipFile("", "wb", 3, file, mtime=0), 1 << 20))

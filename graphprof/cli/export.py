@@ -1,0 +1,23 @@
+"""graphprof export"""
+
+import click
+
+from graphprof.api.export import export_trace
+from graphprof.cli import output
+from graphprof.views.text import printable
+
+
+@click.command("export")
+@click.argument("trace")
+@click.option("-o", "--output", "target", required=True, metavar="FILE", help="Ends in .pftrace, .json or .json.gz.")
+@click.option("--telemetry", metavar="LOG", help="A clock log taken beside the trace; it becomes counter tracks.")
+def command(trace: str, target: str, telemetry: str | None) -> None:
+    """Write a trace again, with graphprof's regions and counters on tracks of their own.
+
+    Example: graphprof export trace.json.gz -o trace.pftrace
+    """
+    with output.progress_bar("Reading") as progress:
+        report = export_trace(trace, target, telemetry, progress=progress)
+    for notice in report.warnings:
+        output.complain(f"warning: {notice.message}")
+    click.echo(f"Wrote {printable(target)}. Open it at https://ui.perfetto.dev.")

@@ -1,0 +1,44 @@
+"""graphprof view"""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import webbrowser
+
+import click
+
+from graphprof.api.analyze import gather, with_evidence
+from graphprof.api.view import Viewer
+from graphprof.cli import output
+
+
+@click.command("view")
+@click.argument("paths", nargs=-1, required=True, metavar="TRACE...")
+@click.option("--telemetry", metavar="LOG", help="A clock log taken beside the trace, such as nvidia-smi's CSV.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="The port on 127.0.0.1. By default, a free one.")
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+def command(paths: tuple[str, ...], telemetry: str | None, port: int, no_browser: bool) -> int:
+    """Show the report in a browser, with a button that opens the trace in Perfetto.
+
+    Example: graphprof view trace.json.gz
+    """
+    with output.progress_bar("Reading") as progress:
+        report = gather(paths, telemetry, progress=progress)
+    for error in report.errors:
+        output.complain(f"{error.path}: {error.message}")
+    if report.traces:
+        # Ended either way, the server removes the exports that it wrote.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with Viewer(with_evidence(report, telemetry), port) as viewer, contextlib.suppress(KeyboardInterrupt):
+            click.echo(f"The report is at {viewer.url} (Ctrl-C stops the server)")
+            if not no_browser and _has_desktop():
+                threading.Thread(target=webbrowser.open, args=[viewer.url], daemon=True).start()
+            viewer.serve_forever()
+    return output.BAD_INPUT if report.errors else 0
+
+
+def _has_desktop() -> bool:
+    """Without one, Python would start a text browser over this terminal."""
+    return sys.platform in ("darwin", "win32") or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
