@@ -52,6 +52,14 @@ class Table:
             column[:] = columns[name]
             self._bytes[name] += (column[usable] if lost else column).data
 
+    def absorb(self, later: "Table", renumbered: Mapping[str, Ints]) -> None:
+        """Move its rows here. `renumbered` gives, for some columns, our number for each of its numbers."""
+        self.untimed += later.untimed
+        for name in self._dtypes:
+            column = later.column(name)
+            self._bytes[name] += (renumbered[name][column] if name in renumbered else column).data
+            del later._bytes[name]
+
     def column(self, name: str) -> Ints:
         return np.frombuffer(self._bytes[name], self._dtypes[name])
 
@@ -98,6 +106,14 @@ class Tables:
         self.calls = Table(_CALLS)
         self.host = Table(_HOST | _DETAILS if details else _HOST)
         self.window_ns = 0  # how long the profiler says that it ran
+
+    def absorb(self, later: "Tables") -> None:
+        names = np.array([*map(self.names.__getitem__, later.names), -1], np.int32)  # -1, for none, stays -1
+        threads = np.array([self.threads[thread] for thread in later.threads], np.int32)
+        renumbered = {"name": names, "shapes": names, "stack": names, "thread": threads}
+        for ours, theirs in ((self.work, later.work), (self.calls, later.calls), (self.host, later.host)):
+            ours.absorb(theirs, renumbered)
+        self.window_ns = max(self.window_ns, later.window_ns)
 
     def finish(self) -> tuple[dict[str, Any], list[Notice]]:
         """The fields of a Trace that these tables hold, and what had to be left out."""

@@ -21,8 +21,13 @@ _SNIFF_BYTES = 1 << 18
 _RAW_EVENTS = msgspec.json.Decoder(list[msgspec.Raw])
 
 
-def read_trace(path: StrPath, *, details: bool = False, progress: Progress | None = None) -> Trace:
-    """`details` fills `Trace.details`. `progress` gets the file's bytes done and total. Raises InputError."""
+def read_trace(
+    path: StrPath, *, details: bool = False, progress: Progress | None = None, second_core: bool = False
+) -> Trace:
+    """`details` fills `Trace.details`. `progress` gets the file's bytes done and total. Raises InputError.
+
+    With `second_core`, a short-lived process reads the later half of a large JSON file.
+    """
     name = os.fspath(path)
     with opened(path, progress) as source:
         if source.head.startswith(_SQLITE_MAGIC):
@@ -30,7 +35,7 @@ def read_trace(path: StrPath, *, details: bool = False, progress: Progress | Non
 
             return nsys.read(name, source, details, progress)
         with _explained(name, source):
-            return reader.read(name, source, details)
+            return reader.read(name, source, details, second_core)
 
 
 @contextlib.contextmanager

@@ -13,11 +13,12 @@ from graphprof.trace import limits
 Progress = Callable[[int, int], None]
 StrPath = str | os.PathLike[str]
 
-BLOCK_BYTES = 1 << 18  # what is decoded from one block still fits the CPU's cache
+BLOCK_BYTES = 1 << 19  # what is decoded from one block still fits the CPU's cache
 HEAD_BYTES = 4096  # enough to tell any format
 GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WINDOW = 31  # zlib's code for "expect a gzip header"
-_PACKED_READ_BYTES = 1 << 16
+_PACKED_READ_BYTES = 1 << 15
+_USUAL_GZIP_RATIO = 14
 _MAX_GZIP_LAYERS = 2  # a download of a .gz file is sometimes packed once more
 
 
@@ -29,9 +30,10 @@ class Source:
         self.packed = False
         status = os.fstat(file.fileno())
         self.modified_ns = status.st_mtime_ns
-        self._size = status.st_size
-        self._done = 0
-        if self._size > limits.MAX_UNPACKED_BYTES:
+        self.size = status.st_size
+        self.done = 0  # bytes of the file
+        self._expected = self.size
+        if self.size > limits.MAX_UNPACKED_BYTES:
             raise limits.too_large()
         self.head, self._blocks = _peek(self._read(file, progress))
         for _ in range(_MAX_GZIP_LAYERS):
@@ -46,9 +48,17 @@ class Source:
             total += len(block)
             if total > limits.MAX_UNPACKED_BYTES:
                 raise limits.too_large()
-            if total > max(limits.RATIO_FREE_BYTES, limits.MAX_GZIP_RATIO * self._done):
+            if total > max(limits.RATIO_FREE_BYTES, limits.MAX_GZIP_RATIO * self.done):
                 raise limits.Refusal(f"it unpacks to over {limits.MAX_GZIP_RATIO} times its size, which no trace does")
             yield block
+
+    @property
+    def likely_bytes(self) -> int:
+        return self.size * (_USUAL_GZIP_RATIO if self.packed else 1)
+
+    def expect_only(self, file_bytes: int) -> None:
+        """Report progress as complete at this point, because another process reads the rest."""
+        self._expected = file_bytes
 
     @property
     def text_head(self) -> bytes:
@@ -63,9 +73,10 @@ class Source:
     def _read(self, file: BinaryIO, progress: Progress | None) -> Iterator[bytes]:
         size = min(BLOCK_BYTES, _PACKED_READ_BYTES)
         while block := _from_file(file.read, size):
-            self._done += len(block)
+            self.done += len(block)
             if progress:
-                progress(self._done, max(self._size, self._done))
+                total = max(self.size, self.done)
+                progress(total * self.done // max(self._expected, self.done), total)
             yield block
             if not self.packed:
                 size = BLOCK_BYTES

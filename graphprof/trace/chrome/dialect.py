@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -19,7 +18,6 @@ from graphprof.trace.model import Ints, Notice
 Labels = tuple[Label, Label, Label, Label, Label]  # ph, cat, name, pid, tid
 Columns = dict[str, ArrayLike]
 
-_LABELS = attrgetter("ph", "cat", "name", "pid", "tid")
 _MAX_REMEMBERED = 50_000  # names that hold an address or a duration never repeat
 NOT_SLICES = frozenset("MCsftiIbenNODPRvVc")  # Chrome's phases that have no duration
 
@@ -42,36 +40,39 @@ class Row(NamedTuple):
     device: int = 0
 
 
-class _Rows(dict[Labels, int]):
+class _Rows:
     """Classifies each distinct set of labels once, so that an event costs one look-up."""
 
-    def __init__(self, classify: Callable[..., Row]) -> None:
-        self._classify = classify
+    def __init__(self) -> None:
+        self._numbers: dict[Labels, int] = {}
         self._values = array("q")
 
-    def __missing__(self, labels: Labels) -> int:
-        self._values.extend(self._classify(*labels))
-        number = self[labels] = len(self)
-        return number
-
-    def of(self, events: Sequence[Event]) -> Ints:
-        if len(self) > _MAX_REMEMBERED:
-            self.clear()
-            self._values = array("q")
-        numbers = np.fromiter(map(self.__getitem__, map(_LABELS, events)), np.intp, len(events))
-        return np.frombuffer(self._values, np.int64).reshape(-1, len(Row._fields))[numbers]
+    def of(self, events: Sequence[Event], classify: Callable[..., Row]) -> Ints:
+        if len(self._numbers) > _MAX_REMEMBERED:
+            self._numbers, self._values = {}, array("q")
+        known = self._numbers.get
+        numbers = np.fromiter([known((e.ph, e.cat, e.name, e.pid, e.tid), -1) for e in events], np.intp, len(events))
+        for place in np.flatnonzero(numbers < 0).tolist():
+            event = events[place]
+            labels = event.ph, event.cat, event.name, event.pid, event.tid
+            if labels not in self._numbers:
+                self._numbers[labels] = len(self._numbers)
+                self._values.extend(classify(*labels))
+            numbers[place] = self._numbers[labels]
+        return np.frombuffer(self._values, np.int64).reshape(-1, len(Row._fields)).take(numbers, axis=0)
 
 
 class Dialect(ABC):
     """One profiler's use of the Chrome format."""
 
     format: ClassVar[str]
+    splits: ClassVar[bool] = True  # whether the later events can be read without the earlier ones
 
     def __init__(self, tables: Tables) -> None:
         self.tables = tables
         self.recognised = False  # whether any event was of this dialect
         self.platform: str | None = None
-        self._rows = _Rows(self.classify)
+        self._rows = _Rows()
 
     @staticmethod
     @abstractmethod
@@ -108,7 +109,7 @@ class Dialect(ABC):
     def add(self, events: Sequence[Event]) -> None:
         if not events:
             return
-        rows = self._rows.of(events)
+        rows = self._rows.of(events, self.classify)
         for route in (Route.WORK, Route.CALL, Route.HOST, Route.OTHER):
             chosen = np.flatnonzero(rows[:, 0] == route)
             if len(chosen):
@@ -124,6 +125,12 @@ class Dialect(ABC):
         else:
             add = self.add_calls if route == Route.CALL else self.add_host
             add(events, {"kind": kind, "name": name, "thread": lane})
+
+    def absorb(self, later: "Dialect") -> None:
+        """Add what was read from the rest of the file."""
+        self.tables.absorb(later.tables)
+        self.recognised |= later.recognised
+        self.platform = self.platform or later.platform
 
     def work_row(self, kind: int, name: str, pid: Label, tid: Label) -> Row:
         return Row(Route.WORK, kind, self.tables.names[name], trailing_integer(tid), trailing_integer(pid))

@@ -1,5 +1,6 @@
 """The fields of an event that graphprof reads."""
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Generic, TypeVar
@@ -27,6 +28,17 @@ class Event(msgspec.Struct, gc=False):
     args: Raw = Raw(b"{}")
 
 
+_EVENT = msgspec.json.Decoder(Event)
+
+
+def is_event(text: bytes) -> bool:
+    try:
+        _EVENT.decode(text)
+    except ValueError:
+        return False
+    return True
+
+
 def trailing_integer(label: Label) -> int:
     """7 for `7`, `"7"` and `"stream 7"`; 0 where there is none."""
     found = _DIGITS.search(str(int(label) if isinstance(label, float) else label)[-64:])
@@ -35,7 +47,7 @@ def trailing_integer(label: Label) -> int:
 
 def integers(values: Sequence[int]) -> Ints:
     try:
-        return np.array(values, np.int64)
+        return np.fromiter(values, np.int64, len(values))
     except OverflowError:  # ids are unsigned, and -1 is sometimes written as 2**64 - 1
         return np.array([value % (1 << 64) for value in values], np.uint64).view(np.int64)
 
@@ -45,9 +57,13 @@ class ArgsDecoder(Generic[_Args]):
 
     def __init__(self, kind: type[_Args]) -> None:
         self._kind = kind
-        self._many = msgspec.json.Decoder(list[kind], strict=False)  # type: ignore[valid-type]
-        self._one = msgspec.json.Decoder(kind, strict=False)
-        self._fields = msgspec.json.Decoder(dict[str, Raw])
+
+    @functools.cached_property
+    def _many(self) -> "msgspec.json.Decoder[list[_Args]]":
+        return msgspec.json.Decoder(list[self._kind], strict=False)  # type: ignore[name-defined]
+
+    def _one(self, text: str | bytes) -> _Args:
+        return msgspec.json.decode(text, type=self._kind, strict=False)
 
     def __call__(self, events: Sequence[Event]) -> list[_Args]:
         try:
@@ -57,20 +73,20 @@ class ArgsDecoder(Generic[_Args]):
 
     def _lenient(self, text: str) -> _Args:
         try:
-            return self._one.decode(text)
+            return self._one(text)
         except ValueError:
             pass
         try:
-            fields = self._fields.decode(text)
+            fields = msgspec.json.decode(text, type=dict[str, Raw])
         except ValueError:
             return self._kind()
         wanted = self._kind.__struct_encode_fields__
         usable = {key: fields[key] for key in wanted if key in fields and self._fits(key, fields[key])}
-        return self._one.decode(msgspec.json.encode(usable))
+        return self._one(msgspec.json.encode(usable))
 
     def _fits(self, key: str, value: Raw) -> bool:
         try:
-            self._one.decode(msgspec.json.encode({key: value}))
+            self._one(msgspec.json.encode({key: value}))
         except ValueError:
             return False
         return True

@@ -44,6 +44,7 @@ _named = ArgsDecoder(_Named)
 
 class Jax(Dialect):
     format = "jax"
+    splits = False  # its first events name its rows
 
     def __init__(self, tables: Tables) -> None:
         super().__init__(tables)

@@ -128,6 +128,11 @@ class Kineto(Dialect):
         if windows := [event for event in events if event.cat != COUNTER_CATEGORY]:
             self.tables.window_ns = max(self.tables.window_ns, int(self.times(windows)[1].max()))
 
+    def absorb(self, later: Dialect) -> None:
+        assert isinstance(later, Kineto)
+        super().absorb(later)
+        self._counters.absorb(later._counters)
+
     def describe(self, metadata: dict[str, bytes], notices: list[Notice]) -> dict[str, Any]:
         self.recognised |= RECORD_KEY in metadata
         if any(_BUFFER_FULL.search(metadata.get(key, b"")) for key in ("INFO", "WARNING", "ERROR")):

@@ -8,7 +8,6 @@ import numpy as np
 from msgspec import Raw
 
 from graphprof.trace import limits
-from graphprof.trace.chrome.repair import Mender, Unreadable
 
 _T = TypeVar("_T")
 
@@ -48,6 +47,8 @@ def members(text: bytes) -> tuple[dict[str, bytes], bool]:
 
 
 def _mended(text: bytes) -> dict[str, bytes]:
+    from graphprof.trace.chrome.repair import Mender, Unreadable  # its patterns are slow to compile
+
     found: dict[str, bytes] = {}
     position = failures = 0
     while failures < _MAX_FAILURES and (key := _KEY.search(text, position)):

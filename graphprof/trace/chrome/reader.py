@@ -1,6 +1,7 @@
 """Reads a Chrome trace in whichever dialect it is."""
 
-from itertools import chain
+import os
+import sys
 
 from graphprof.trace.chrome.dialect import Dialect
 from graphprof.trace.chrome.events import Event
@@ -15,20 +16,27 @@ from graphprof.trace.source import Source
 
 _DIALECTS: tuple[type[Dialect], ...] = (Paddle, Jax, Kineto)  # the first that claims a file reads it
 _TELLING_EVENTS = 200
+_SECOND_CORE_BYTES = 80 << 20  # less is read before a second process could make up for starting
 
 
-def read(path: str, source: Source, details: bool) -> Trace:
+def read(path: str, source: Source, details: bool, second_core: bool) -> Trace:
     stream = EventStream(source)
     leading_keys = dict(stream.metadata)
-    batches = (batch.events for batch in stream)
     first: list[Event] = []
-    while len(first) < _TELLING_EVENTS and (events := next(batches, None)) is not None:
-        first += events
+    for batch in stream:
+        first += batch.events
+        if len(first) >= _TELLING_EVENTS:
+            break
     tables = Tables(details)
     dialect = next(kind for kind in _DIALECTS if kind.wrote(leading_keys, first[:_TELLING_EVENTS]))(tables)
-    for events in chain([first], batches):
-        dialect.add(events)
-    notices = stream.notices()
+    dialect.add(first)
+    if second_core and dialect.splits and source.likely_bytes >= _SECOND_CORE_BYTES and _can_start_helper():
+        from graphprof.trace.chrome.second_core import read_rest
+
+        read_rest(path, source, stream, dialect)
+    for batch in stream:
+        dialect.add(batch.events)
+    notices = stream.damage.notices()
     described = dialect.describe(stream.metadata, notices)
     if not dialect.recognised:
         raise Refusal(_why_empty({notice.code for notice in notices}, any(event.ph for event in first)))
@@ -44,3 +52,9 @@ def _why_empty(codes: set[str], has_events: bool) -> str:
     if has_events:
         return "it is a Chrome trace, but none of its events come from torch.profiler, JAX or Paddle"
     return "it holds no trace events"
+
+
+def _can_start_helper() -> bool:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    is_python = os.path.basename(sys.executable or "").lower().startswith("python")  # else we are frozen or embedded
+    return cores > 1 and is_python

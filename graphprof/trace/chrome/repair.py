@@ -8,26 +8,25 @@ import re
 
 import msgspec
 
-_STRING = rb'"[^"\\\x00-\x1f]*(?:\\(?:["\\/bfnrt]|u(?![dD][89a-fA-F])[0-9a-fA-F]{4})[^"\\\x00-\x1f]*)*"'
-_NUMBER = rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?"
+STRING = rb'"[^"\\\x00-\x1f]*(?:\\(?:["\\/bfnrt]|u(?![dD][89a-fA-F])[0-9a-fA-F]{4})[^"\\\x00-\x1f]*)*"'
+NUMBER = rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?"
 _KEY = rb'"[^"\\\x00-\x1f]{0,200}"\s*:'
-_FLAT = rb"(?:%b|%b|\[(?:\d(?<!0)\d*, ?)*[1-9]\d*\])" % (_STRING, _NUMBER)
-_EVENT_KEY = rb'"(ph|cat|name|pid|tid|ts|dur|args|id|s|bp|cname)"\s*:'
+_FLAT = rb"(?:%b|%b|\[(?:\d(?<!0)\d*, ?)*[1-9]\d*\])" % (STRING, NUMBER)
+EVENT_KEY = rb'"(ph|cat|name|pid|tid|ts|dur|args|id|s|bp|cname)"\s*:'
 _AFTER_EVENT = rb"\}\s*(?:,?\s*\{\s*[\"}]|,?\s*\]|,?\s*\Z)"
 
-EVENT_START = re.compile(rb"[^:\s\[]\s*(?=\{\s*%b)" % _EVENT_KEY)
 _SOUND_MEMBERS = re.compile(rb"(?:\s*%b\s*%b\s*,(?=\s*%b)){1,256}" % (_KEY, _FLAT, _KEY))
 _MEMBER = re.compile(rb'[\s,]*(?:(\})|("[^"\\\x00-\x1f]*(?:\\.[^"\\\x00-\x1f]*)*")\s*:\s*)')
 _ITEM = re.compile(rb"[\s,]*(\])?")
 _QUOTED = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"', re.DOTALL)
 _BARE = re.compile(rb'[^,{}\[\]"]*')
-_LITERAL = re.compile(rb"%b|true|false|null" % _NUMBER)
+_LITERAL = re.compile(rb"%b|true|false|null" % NUMBER)
 _ENDS_MEMBER = rb"\s*(?:,[\s,]*%b|[\s,]*\}\s*(?:[,}\]]|\{\s*\"|\Z))" % _KEY
 _ENDS_ITEM = rb'\s*(?:,\s*["\d\[{tfn-]|[\s,]*\]\s*[,}\]])'
 _FOLLOWS = {False: re.compile(_ENDS_MEMBER), True: re.compile(_ENDS_ITEM)}
 _CLOSES = {False: re.compile(rb'"(?=%b)' % _ENDS_MEMBER), True: re.compile(rb'"(?=%b)' % _ENDS_ITEM)}
-_CLOSES_FIELD = re.compile(rb'"(?=\s*,\s*%b|\s*%b)' % (_EVENT_KEY, _AFTER_EVENT))
-_EVENT_KEYS = re.compile(_EVENT_KEY)
+_CLOSES_FIELD = re.compile(rb'"(?=\s*,\s*%b|\s*%b)' % (EVENT_KEY, _AFTER_EVENT))
+_EVENT_KEYS = re.compile(EVENT_KEY)
 _OTHER_EVENT = re.compile(rb'"ts"\s*:\s*"?\d')
 _ESCAPE = re.compile(r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})')
 _UNESCAPED = re.compile(r'(\\.)|["\x00-\x1f]', re.DOTALL)
@@ -142,24 +141,3 @@ def _escaped(content: bytes) -> bytes:
         text = json.loads('"' + _UNESCAPED.sub(lambda found: found[1] or f"\\u{ord(found[0]):04x}", text) + '"')
         text = text.encode(errors="replace").decode()
     return msgspec.json.encode(text)
-
-
-_FIELD = rb'"(%b)"\s*:\s*(%b|%b|\[[\d,\s]{1,80}\])(?=\s*[,}"])'
-_SALVAGED_FIELDS = re.compile(_FIELD % (rb"ph|cat|name|pid|tid|ts|dur", _STRING, _NUMBER))
-_SALVAGED_ARGS = re.compile(
-    _FIELD % (rb"device|stream|correlation(?:[ _]id)?|graph id|grid|block|bytes|\w+_details", _STRING, _NUMBER)
-)
-
-
-def salvage(text: bytes) -> bytes | None:
-    """An event made of the fields that still stand in text whose structure is lost; None without both times."""
-    fields = dict(reversed(_SALVAGED_FIELDS.findall(text)))
-    if b"ts" not in fields or b"dur" not in fields:
-        return None
-    fields.setdefault(b"name", b'"unknown"')
-    fields[b"args"] = _joined(dict(reversed(_SALVAGED_ARGS.findall(text))))
-    return _joined(fields).decode(errors="replace").encode()
-
-
-def _joined(fields: dict[bytes, bytes]) -> bytes:
-    return b"{%b}" % b",".join(b'"%b":%b' % field for field in fields.items())

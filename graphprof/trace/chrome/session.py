@@ -40,20 +40,25 @@ def record(metadata: dict[str, bytes], notices: list[Notice]) -> SessionRecord |
 
 class Counters:
     def __init__(self) -> None:
-        self._samples: dict[int, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
+        self._samples: dict[tuple[int, str], dict[int, float]] = defaultdict(dict)  # by device and column
 
     def add(self, events: Sequence[Event]) -> None:
         time, known = nanoseconds([event.ts for event in events])
         for event, args, ns, timed in zip(events, _counter_args(events), time.tolist(), known, strict=True):
             if timed and (column := COUNTERS.get(str(event.name))):
-                self._samples[trailing_integer(event.pid)][column][ns] = args.value
+                self._samples[trailing_integer(event.pid), column][ns] = args.value
+
+    def absorb(self, later: "Counters") -> None:
+        for track, samples in later._samples.items():
+            self._samples[track] |= samples
 
     def logs(self, record: SessionRecord | None) -> dict[int, ClockLog]:
         peaks = {gpu.device: gpu.max_sm_mhz for gpu in record.gpus} if record else {}
         logs = {}
-        for device, tracks in sorted(self._samples.items()):
+        for device in sorted({device for device, _ in self._samples}):
+            tracks = {column: self._samples.get((device, column), {}) for column in COUNTERS.values()}
             time = np.array(sorted(set().union(*tracks.values())), np.int64)
-            columns = {column: _held(tracks.get(column, {}), time) for column in COUNTERS.values()}
+            columns = {column: _held(track, time) for column, track in tracks.items()}
             logs[device] = ClockLog(time, max_sm_mhz=peaks.get(device), **columns)  # type: ignore[arg-type]
         return logs
 

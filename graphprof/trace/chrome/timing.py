@@ -26,12 +26,13 @@ def nanoseconds(numbers: Sequence[Raw], *, floor: bool = False) -> tuple[Ints, M
     """The values, and which of them are numbers. Digits past the nanosecond are rounded, or with `floor` cut off."""
     text = (b"[%b]" % b",".join(numbers)).replace(b'"', b"")
     try:
-        us = np.array(_FLOATS.decode(text))
+        us = np.fromiter(_FLOATS.decode(text), np.float64)
     except ValueError:
         return _one_by_one(numbers, floor)
     size = np.abs(us).max(initial=0)
     if len(us) != len(numbers) or size >= _MAX_US:
         return _one_by_one(numbers, floor)
+    fraction: Ints
     if size < _EXACT_US and not floor:
         whole = np.floor(us)  # scaling the whole number at once would round it
         fraction = np.rint((us - whole) * 1000).astype(np.int64)

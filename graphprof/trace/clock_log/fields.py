@@ -46,7 +46,7 @@ _NAMES |= {flag: f"clocks_event_reasons.{flag} clocks_throttle_reasons.{flag} {f
 MEASURES = ("sm_mhz", "max_sm_mhz", "power_w", "power_limit_w", "temperature_c", "utilization")
 
 _UNIT = re.compile(r"[\[(].*")
-_NUMBER = re.compile(r"[=']?\"?\+?(\d[\d.,' \xa0\u202f\u2019]*(?:[eE][+-]?\d+)?)\s*(?:[A-Za-z%°\ufffd]{0,4})\"?")
+_NUMBER = re.compile(r"[=']?\"?\+?(\d[\d.,' \u2019]*(?:[eE][+-]?\d+)?)\s*(?:[A-Za-z%°\ufffd]{0,4})\"?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
 _HEX = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
 _MAX_MASK = 1 << 32
@@ -84,7 +84,7 @@ def layout_by_units(cells: Sequence[str], time: int) -> Layout:
 
 def plain_number(text: str, *, whole: bool = False) -> str:
     """Without group separators, and with a decimal point. One separator before three digits groups only if `whole`."""
-    text = re.sub(r"[' \xa0\u202f\u2019]", "", text)
+    text = re.sub(r"[' \u2019]", "", text)
     if (grouped := _GROUPED.fullmatch(text)) and (whole or text.count(grouped[1]) > 1):
         return text.replace(grouped[1], "")
     if "," in text and "." in text:

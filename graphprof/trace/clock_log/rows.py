@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from graphprof.trace.clock_log import fields, stamps
@@ -120,6 +121,7 @@ def _clean(line: str) -> str:
             line = line.encode("latin-1").decode().replace("\ufeff", "")
         except UnicodeDecodeError:
             line = line.encode("latin-1").decode("cp1252", "replace")
+        line = unicodedata.normalize("NFKC", line)  # wide digits, and the spaces that group thousands
     return line[:_MAX_LINE].replace("\0", "").strip(" \x1a") or " "
 
 

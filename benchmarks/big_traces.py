@@ -1,0 +1,70 @@
+"""Makes traces of any size by repeating the events of real ones, in the text that torch.profiler wrote."""
+
+import gzip
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from graphprof._files import staged
+
+SAMPLES = Path(__file__).resolve().parent.parent / "samples"
+
+_EVENT = re.compile(r"^  \{\n.*?^  \}", re.DOTALL | re.MULTILINE)
+_CATEGORY = re.compile(r'"cat": "(\w+)"')
+_CHANGING = re.compile(r'(?<="ts": )(\d+\.\d{3})|(?:(?<="correlation": )|(?<=[" ]id": )|(?<=Step#))([1-9]\d*)')
+_END = re.compile(r'"ts": ([\d.]+), "dur": ([\d.]+)')
+_PAUSE_NS = 20_000
+
+
+class Part(NamedTuple):
+    sample: str
+    categories: tuple[str, ...] = ()  # all, if empty
+    repeats: int = 1
+
+
+MIXES = {
+    "mixed": [Part("gemm-cooldown"), Part("loader-starved", repeats=3), Part("python-stalls")],
+    "kernels": [Part("quadrants-eager", ("kernel",), 5), Part("compile-graph", ("kernel", "cuda_runtime"))],
+    "frames": [Part("python-stalls", ("python_function",), 20), Part("python-stalls")],
+}
+
+
+class Tile:
+    """A sample's events as a template in which times and ids can be moved."""
+
+    def __init__(self, part: Part) -> None:
+        text = gzip.decompress((SAMPLES / f"{part.sample}.json.gz").read_bytes()).decode()
+        self.header, _, body = text.partition('"traceEvents": [')
+        events = []
+        for event in _EVENT.findall(body):
+            category = _CATEGORY.search(event)
+            if category and category[1] != "Trace" and category[1] in (part.categories or [category[1]]):
+                events.append(event)
+        self.events = len(events)
+        body = ",\n".join(events).replace("%", "%%")
+        found = _CHANGING.findall(body)
+        first = min(int(time.replace(".", "")) for time, _ in found if time)
+        self._values = [(True, int(time.replace(".", "")) - first) if time else (False, int(id)) for time, id in found]
+        self._template = _CHANGING.sub(lambda match: "%d.%03d" if match[1] else "%d", body)
+        self.length_ns = round(max(float(ts) + float(dur) for ts, dur in _END.findall(body)) * 1000) - first
+        self.ids = max(value for is_time, value in self._values if not is_time)
+
+    def text(self, start_ns: int, first_id: int) -> bytes:
+        numbers: list[int] = []
+        for is_time, value in self._values:
+            numbers += divmod(start_ns + value, 1000) if is_time else (first_id + value,)
+        return (self._template % tuple(numbers)).encode()
+
+
+def write(path: Path, mix: str, size: int) -> int:
+    """Write a gzipped trace that unpacks to about `size` bytes, and return its number of events."""
+    tiles = [tile for part in MIXES[mix] for tile in [Tile(part)] * part.repeats]
+    now, ids, written, events = 1_000_000_000_000_000, 0, 0, 0
+    with staged(path) as draft, gzip.open(draft, "wb", compresslevel=4) as file:
+        file.write(f'{tiles[0].header}"distributedInfo": {{"rank": 0}},\n  "traceEvents": [\n'.encode())
+        while written < size:
+            for tile in tiles:
+                written += file.write((b",\n" if events else b"") + tile.text(now, ids))
+                now, ids, events = now + tile.length_ns + _PAUSE_NS, ids + tile.ids, events + tile.events
+        file.write(b'\n  ],\n  "traceName": "trace"\n}\n')
+    return events

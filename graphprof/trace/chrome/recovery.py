@@ -1,0 +1,83 @@
+"""Gets past one damaged event: by repair, else by picking out its fields, else by dropping it."""
+
+import re
+
+from graphprof.trace.chrome import metadata
+from graphprof.trace.chrome.damage import Damage
+from graphprof.trace.chrome.events import is_event
+from graphprof.trace.chrome.repair import EVENT_KEY, NUMBER, STRING, Mender, Unreadable
+from graphprof.trace.chrome.window import Window
+
+_EVENT_START = re.compile(rb"[^:\s\[]\s*(?=\{\s*%b)" % EVENT_KEY)
+_LIST_END = re.compile(rb'\}[\s,]*(?=\]\s*(?:,\s*"|\}\s*\Z|\Z))')
+_TIMESTAMP = re.compile(rb'"ts"\s*:')
+_FIELD = rb'"(%b)"\s*:\s*(%b|%b|\[(?:\s*[1-9]\d*\s*,){2}\s*[1-9]\d*\s*\])(?=\s*[,}"])'
+_FIELDS = re.compile(_FIELD % (rb"ph|cat|name|pid|tid|ts|dur", STRING, NUMBER))
+_ARGS = re.compile(
+    _FIELD % (rb"device|stream|correlation(?:[ _]id)?|graph id|grid|block|bytes|\w{6}_details", STRING, NUMBER)
+)
+_LOOK_AHEAD = 1 << 16  # past the next event's start, for a name that holds what looks like one
+
+
+def recover(window: Window, length: int, damage: Damage) -> bytes | None:
+    """Consume the event at the window's position, which seems to be `length` long, and give it as valid JSON."""
+    if window.text.startswith(b"{", window.position) and (event := _mend(window, length, damage)):
+        return event
+    return _salvage(window, damage)
+
+
+def _mend(window: Window, length: int, damage: Damage) -> bytes | None:
+    length += _LOOK_AHEAD
+    while True:
+        window.ensure(length)
+        mender = Mender(window.text, window.position, min(window.position + length, len(window.text)))
+        try:
+            mended = mender.event()
+            break
+        except Unreadable as error:
+            if not error.short or mender.limit == len(window.text):
+                return None
+        length *= 4
+    original = window.text[window.position : mender.position]
+    if is_event(original):
+        return window.take(mender.position)
+    after = window.after_separator(mender.position)
+    # Else the repair took part of an event, or two that had run together.
+    is_one_event = window.text[after : after + 1] in b"{]\0" and len(_TIMESTAMP.findall(original)) <= 1
+    if not is_one_event or not is_event(mended):
+        return None
+    window.position = mender.position
+    damage.repaired += 1
+    return mended
+
+
+def _salvage(window: Window, damage: Damage) -> bytes | None:
+    following = window.find(_EVENT_START) or _LIST_END.search(window.text, window.position)
+    text = window.take(following.end() if following else len(window.text))
+    metadata.check_depth(text)
+    if not following:
+        damage.cut = True
+        return None
+    event = _standing_fields(text)
+    damage.repaired += event is not None
+    damage.dropped += max(1, len(_TIMESTAMP.findall(text))) - (event is not None)
+    return event
+
+
+def _standing_fields(text: bytes) -> bytes | None:
+    """An event made of the fields that can still be told in text whose structure is lost."""
+    fields: dict[bytes, bytes] = {}
+    for found in _FIELDS.finditer(text):
+        if found[1] in fields and found[1] != b"name":  # the next event has begun
+            text = text[: found.start()]
+            break
+        fields.setdefault(found[1], found[2])
+    if b"ts" not in fields or b"dur" not in fields:
+        return None
+    fields[b"args"] = _object(dict(reversed(_ARGS.findall(text))))
+    event = _object({b"name": b'"unknown"'} | fields).decode(errors="replace").encode()
+    return event if is_event(event) else None
+
+
+def _object(fields: dict[bytes, bytes]) -> bytes:
+    return b"{%b}" % b",".join(b'"%b":%b' % field for field in fields.items())

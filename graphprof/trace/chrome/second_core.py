@@ -1,0 +1,111 @@
+"""Has another process read the later part of a large file.
+
+The helper guesses where an event ends and reads on from there. Its work is used only if the reader, coming from the
+start, finds an event that ends at the same byte. So the result never differs from that of one process, and whatever
+goes wrong with the helper costs only time.
+"""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from graphprof.trace.chrome.damage import Damage
+from graphprof.trace.chrome.dialect import Dialect
+from graphprof.trace.chrome.stream import EventStream
+from graphprof.trace.columns import Tables
+from graphprof.trace.source import Source, opened
+
+_HEAD_START_BYTES = 15 << 20  # half of what the reader gets through while the helper starts
+_READER_SHARE = 0.515  # the helper has to unpack the reader's part too
+
+# Not a fork, which is unsafe beside CUDA and threads, nor multiprocessing, which runs the caller's script again.
+_CODE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+
+class _Request(NamedTuple):
+    path: str
+    version: tuple[int, int]  # the file's size and date
+    split: int  # in bytes of the file
+    dialect: type[Dialect]
+    details: bool
+
+
+class _Part(NamedTuple):
+    dialect: Dialect
+    damage: Damage
+    metadata: dict[str, bytes]
+
+
+def read_rest(path: str, source: Source, stream: EventStream, dialect: Dialect) -> None:
+    """Add the stream's events to the dialect. If the helper's part does not fit, the stream is left unfinished."""
+    split = int(source.size * (_READER_SHARE + _HEAD_START_BYTES / source.likely_bytes))
+    request = _Request(path, (source.size, source.modified_ns), split, type(dialect), dialect.tables.details)
+    with _helper(request) as answers:
+        source.expect_only(split)
+        for batch in stream:
+            dialect.add(batch.events)
+            if stream.pause_at is None and source.done >= split:
+                stream.pause_at = next(answers, None)
+                if stream.pause_at is None:
+                    return
+        stream.pause_at = None
+        if not stream.ended and (part := next(answers, None)):
+            dialect.absorb(part.dialect)
+            stream.damage.absorb(part.damage)
+            stream.metadata = part.metadata | stream.metadata
+            stream.ended = True
+
+
+@contextlib.contextmanager
+def _helper(request: _Request) -> Iterator[Iterator[Any]]:
+    try:
+        process = subprocess.Popen(
+            [sys.executable, "-c", _CODE, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        )
+    except OSError:
+        yield iter(())
+        return
+    with process:
+        try:
+            assert process.stdin
+            with contextlib.suppress(OSError), process.stdin:
+                pickle.dump(request, process.stdin)
+            yield _answers(process)
+        finally:
+            process.kill()
+
+
+def _answers(process: "subprocess.Popen[bytes]") -> Iterator[Any]:
+    assert process.stdout
+    while True:
+        try:
+            yield pickle.load(process.stdout)
+        except Exception:  # it died, or a start-up script printed into the pipe
+            return
+
+
+def serve() -> None:
+    """The helper: answers with the offset that it starts from, and then with all that follows it."""
+    request: _Request = pickle.load(sys.stdin.buffer)
+    with opened(request.path) as source:
+        if (source.size, source.modified_ns) != request.version:
+            return
+        stream = EventStream(source)
+        _answer(stream.skip(request.split))
+        dialect = request.dialect(Tables(request.details))
+        for batch in stream:
+            dialect.add(batch.events)
+    _answer(_Part(dialect, stream.damage, stream.metadata))
+
+
+def _answer(value: Any) -> None:
+    pickle.dump(value, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
+    sys.stdout.buffer.flush()
