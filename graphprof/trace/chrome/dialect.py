@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphprof.trace.apis import plain_call, platform_of
-from graphprof.trace.chrome.events import Event, Label, trailing_integer
+from graphprof.trace.chrome.events import Decode, Event, Label, trailing_integer
+from graphprof.trace.chrome.stream import EventStream
 from graphprof.trace.chrome.timing import times
 from graphprof.trace.columns import Tables
 from graphprof.trace.model import Ints, Notice
@@ -19,7 +20,6 @@ Labels = tuple[Label, Label, Label, Label, Label]  # ph, cat, name, pid, tid
 Columns = dict[str, ArrayLike]
 
 _MAX_REMEMBERED = 50_000  # names that hold an address or a duration never repeat
-NOT_SLICES = frozenset("MCsftiIbenNODPRvVc")  # Chrome's phases that have no duration
 
 
 class Route(IntEnum):
@@ -105,6 +105,18 @@ class Dialect(ABC):
 
     def add_other(self, events: Sequence[Event]) -> None:
         raise NotImplementedError(f"{self.format} routes no events here")
+
+    def quick_decoder(self) -> Decode | None:
+        return None
+
+    def take(self, stream: EventStream, until: Callable[[], bool] = lambda: False) -> None:
+        """Add the stream's events, to its end or until the condition holds."""
+        stream.quick = self.quick_decoder()
+        for batch in stream:
+            self.add(batch.events)
+            stream.quick = self.quick_decoder()
+            if until():
+                return
 
     def add(self, events: Sequence[Event]) -> None:
         if not events:

@@ -1,9 +1,10 @@
 """The fields of an event that graphprof reads."""
 
 import functools
+import math
 import re
-from collections.abc import Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -13,6 +14,8 @@ from graphprof.trace.model import Ints
 
 Label = str | int | float | None
 _Args = TypeVar("_Args", bound=msgspec.Struct)
+
+NOT_SLICES = frozenset("MCsftiIbenNODPRvVc")  # Chrome's phases that have no duration
 
 _DIGITS = re.compile(r"(-?\d{1,18})\D*$")
 
@@ -29,6 +32,26 @@ class Event(msgspec.Struct, gc=False):
 
 
 _EVENT = msgspec.json.Decoder(Event)
+
+
+Decode = Callable[[bytes], list[Event]]
+
+
+@functools.lru_cache(maxsize=16)
+def quick_decoder(categories: frozenset[str], args: type[msgspec.Struct]) -> Decode:
+    """A third faster than `Event`, for events that hold no surprise: it raises ValueError at any other.
+
+    Known labels need no new string, and `dur` and `args` are decoded in the one pass.
+    """
+    literal: Any = Literal
+    fields = [
+        ("ph", literal[(None, "X", *NOT_SLICES)], None),
+        ("cat", literal[(None, *categories)], None),
+        ("dur", float, math.nan),
+        ("args", args, args()),
+    ]
+    event = msgspec.defstruct("QuickEvent", fields, bases=(Event,))
+    return msgspec.json.Decoder(list[event]).decode  # type: ignore[valid-type]
 
 
 def is_event(text: bytes) -> bool:
@@ -66,8 +89,11 @@ class ArgsDecoder(Generic[_Args]):
         return msgspec.json.decode(text, type=self._kind, strict=False)
 
     def __call__(self, events: Sequence[Event]) -> list[_Args]:
+        args: list[Any] = [event.args for event in events]
+        if args and not isinstance(args[0], Raw):  # from a quick decoder
+            return args
         try:
-            return self._many.decode(b"[%b]" % b",".join([event.args for event in events]))
+            return self._many.decode(b"[%b]" % b",".join(args))
         except ValueError:
             return [self._lenient(bytes(event.args).decode(errors="replace")) for event in events]
 

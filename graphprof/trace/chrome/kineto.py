@@ -1,5 +1,6 @@
 """torch.profiler's traces, from 2021 on."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +10,8 @@ import numpy as np
 
 from graphprof._record import COUNTER_CATEGORY, RECORD_KEY
 from graphprof.trace.chrome import session
-from graphprof.trace.chrome.dialect import NOT_SLICES, Columns, Dialect, Route, Row, text
-from graphprof.trace.chrome.events import ArgsDecoder, Event, Label, integers
+from graphprof.trace.chrome.dialect import Columns, Dialect, Route, Row, text
+from graphprof.trace.chrome.events import NOT_SLICES, ArgsDecoder, Decode, Event, Label, integers, quick_decoder
 from graphprof.trace.chrome.metadata import device_names, lookup
 from graphprof.trace.columns import Tables, launch_size
 from graphprof.trace.model import HostKind, Ints, Notice, WorkKind
@@ -21,6 +22,7 @@ _WORK = {
     "memcpy": WorkKind.COPY,
     "gpu_memset": WorkKind.MEMSET,
     "memset": WorkKind.MEMSET,
+    "gpu_graph": WorkKind.GRAPH,  # from `graphprof export` of an Nsight Systems trace, as is "os_runtime"
 }
 _CALLS = {"cuda_runtime", "cuda_driver", "runtime"}
 _HOST = {
@@ -29,22 +31,31 @@ _HOST = {
     "user_annotation": HostKind.ANNOTATION,
     "python_function": HostKind.PYTHON,
     "overhead": HostKind.OVERHEAD,
+    "os_runtime": HostKind.OS,
 }
 _WINDOW = "trace"  # the category of the one event that spans the recording
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")  # differs for each object that a built-in method is called on
 _BUFFER_FULL = re.compile(rb"Exceeded max GPU buffer count|stopped early\? = 1")
+_MAX_CATEGORIES = 100  # Kineto has some 30
 _ABSENT = -(1 << 62)
 
 
-class _WorkArgs(msgspec.Struct, gc=False):
+class _WorkArgs(msgspec.Struct, frozen=True, gc=False):
     device: int = _ABSENT
-    stream: int = _ABSENT
+    stream: int | str = _ABSENT  # a HIP call's is an address in text
     original_stream: int = _ABSENT  # where the Python exporter moved a graph's kernel to a lane of its own
     correlation: int = 0
     graph: int = msgspec.field(default=0, name="graph id")
     grid: tuple[int, ...] = ()
     block: tuple[int, ...] = ()
     bytes: int = 0
+    size: int = msgspec.field(default=0, name="launch size")  # from `graphprof export`
+
+
+class _QuickArgs(_WorkArgs, frozen=True):
+    """Those of work, calls and counters alike."""
+
+    value: float = math.nan
 
 
 class _CallArgs(msgspec.Struct, gc=False):
@@ -74,12 +85,15 @@ class Kineto(Dialect):
     def __init__(self, tables: Tables) -> None:
         super().__init__(tables)
         self._counters = session.Counters()
+        self._categories: set[str] = set()
 
     @staticmethod
     def wrote(metadata: dict[str, bytes], first: Sequence[Event]) -> bool:
         return True  # every key is optional, and a long run of metadata events may come first
 
     def classify(self, ph: Label, cat: Label, name: Label, pid: Label, tid: Label) -> Row:
+        if isinstance(cat, str) and len(self._categories) < _MAX_CATEGORIES:
+            self._categories.add(cat)
         category = str(cat).lower()
         if category == COUNTER_CATEGORY:
             return Row(Route.OTHER)
@@ -95,10 +109,14 @@ class Kineto(Dialect):
             return self.host_row(Route.HOST, kind, plain, pid, tid)
         return Row(Route.OTHER if category == _WINDOW else Route.SKIP)
 
+    def quick_decoder(self) -> Decode | None:
+        return None if self.tables.details else quick_decoder(frozenset(self._categories), _QuickArgs)
+
     def add_work(self, events: Sequence[Event], rows: dict[str, Ints]) -> None:
         args = _work_args(events)
         device = integers([arg.device for arg in args])
-        stream = integers([arg.stream if arg.original_stream == _ABSENT else arg.original_stream for arg in args])
+        streams = [arg.stream if arg.original_stream == _ABSENT else arg.original_stream for arg in args]
+        stream = integers([stream if isinstance(stream, int) else _ABSENT for stream in streams])
         self.tables.work.add(
             *self.times(events),
             name=rows["name"],
@@ -107,7 +125,7 @@ class Kineto(Dialect):
             stream=np.where(stream == _ABSENT, rows["stream"], stream),
             correlation=integers([arg.correlation for arg in args]),
             graph=integers([arg.graph for arg in args]),
-            size=integers([arg.bytes or launch_size(arg.grid, arg.block) for arg in args]),
+            size=integers([arg.size or arg.bytes or launch_size(arg.grid, arg.block) for arg in args]),
         )
 
     def add_calls(self, events: Sequence[Event], rows: dict[str, Ints]) -> None:

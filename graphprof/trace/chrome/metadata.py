@@ -9,6 +9,8 @@ from msgspec import Raw
 
 from graphprof.trace import limits
 
+WARNINGS_KEY = "graphprof_warnings"  # an export is valid JSON, and keeps here what was wrong with its source
+
 _T = TypeVar("_T")
 
 _MEMBERS = msgspec.json.Decoder(dict[str, Raw])

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from graphprof.trace.chrome.dialect import NOT_SLICES, Columns, Dialect, Route, Row, text
-from graphprof.trace.chrome.events import ArgsDecoder, Event, Label, integers
+from graphprof.trace.chrome.dialect import Columns, Dialect, Route, Row, text
+from graphprof.trace.chrome.events import NOT_SLICES, ArgsDecoder, Event, Label, integers
 from graphprof.trace.chrome.metadata import device_names
 from graphprof.trace.columns import launch_size
 from graphprof.trace.model import HostKind, Ints, Notice, WorkKind

@@ -7,11 +7,12 @@ from graphprof.trace.chrome.dialect import Dialect
 from graphprof.trace.chrome.events import Event
 from graphprof.trace.chrome.jax import Jax
 from graphprof.trace.chrome.kineto import Kineto
+from graphprof.trace.chrome.metadata import WARNINGS_KEY, lookup
 from graphprof.trace.chrome.paddle import Paddle
 from graphprof.trace.chrome.stream import EventStream
 from graphprof.trace.columns import Tables
 from graphprof.trace.limits import Refusal
-from graphprof.trace.model import Trace
+from graphprof.trace.model import Notice, Trace
 from graphprof.trace.source import Source
 
 _DIALECTS: tuple[type[Dialect], ...] = (Paddle, Jax, Kineto)  # the first that claims a file reads it
@@ -22,7 +23,7 @@ _SECOND_CORE_BYTES = 80 << 20  # less is read before a second process could make
 def read(path: str, source: Source, details: bool, second_core: bool) -> Trace:
     stream = EventStream(source)
     leading_keys = dict(stream.metadata)
-    first: list[Event] = []
+    first: list[Event] = []  # which tell the dialect
     for batch in stream:
         first += batch.events
         if len(first) >= _TELLING_EVENTS:
@@ -34,14 +35,17 @@ def read(path: str, source: Source, details: bool, second_core: bool) -> Trace:
         from graphprof.trace.chrome.second_core import read_rest
 
         read_rest(path, source, stream, dialect)
-    for batch in stream:
-        dialect.add(batch.events)
+    dialect.take(stream)
     notices = stream.damage.notices()
     described = dialect.describe(stream.metadata, notices)
     if not dialect.recognised:
         raise Refusal(_why_empty({notice.code for notice in notices}, any(event.ph for event in first)))
     fields, left_out = tables.finish()
-    return Trace(path, dialect.format, **fields, **described, warnings=(*notices, *left_out))
+    notices += left_out
+    codes = {notice.code for notice in notices}
+    inherited: list[Notice] = lookup(stream.metadata, WARNINGS_KEY, list[Notice]) or []
+    notices += [notice for notice in inherited if notice.code not in codes]
+    return Trace(path, dialect.format, **fields, **described, warnings=tuple(notices))
 
 
 def _why_empty(codes: set[str], has_events: bool) -> str:

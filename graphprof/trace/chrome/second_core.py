@@ -46,12 +46,9 @@ def read_rest(path: str, source: Source, stream: EventStream, dialect: Dialect) 
     request = _Request(path, (source.size, source.modified_ns), split, type(dialect), dialect.tables.details)
     with _helper(request) as answers:
         source.expect_only(split)
-        for batch in stream:
-            dialect.add(batch.events)
-            if stream.pause_at is None and source.done >= split:
-                stream.pause_at = next(answers, None)
-                if stream.pause_at is None:
-                    return
+        dialect.take(stream, until=lambda: source.done >= split)
+        stream.pause_at = next(answers, None)
+        dialect.take(stream)
         stream.pause_at = None
         if not stream.ended and (part := next(answers, None)):
             dialect.absorb(part.dialect)
@@ -101,8 +98,7 @@ def serve() -> None:
         stream = EventStream(source)
         _answer(stream.skip(request.split))
         dialect = request.dialect(Tables(request.details))
-        for batch in stream:
-            dialect.add(batch.events)
+        dialect.take(stream)
     _answer(_Part(dialect, stream.damage, stream.metadata))
 
 

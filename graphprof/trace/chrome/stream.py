@@ -5,6 +5,7 @@ fails, its events are taken one at a time. That path looks only at the text from
 not depend on where the blocks fall.
 """
 
+import contextlib
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,7 +15,7 @@ import msgspec
 from graphprof.trace import limits
 from graphprof.trace.chrome import metadata
 from graphprof.trace.chrome.damage import Damage
-from graphprof.trace.chrome.events import Event, is_event
+from graphprof.trace.chrome.events import Decode, Event, is_event
 from graphprof.trace.chrome.window import Window
 from graphprof.trace.source import HEAD_BYTES, Source
 
@@ -40,6 +41,7 @@ class EventStream:
         self.damage = Damage()
         self.metadata: dict[str, bytes] = {}
         self.pause_at: int | None = None  # iteration stops if an event ends exactly at this offset
+        self.quick: Decode | None = None  # tried first on each block
         self.ended = False
         self._source = source
         self._window = Window(source)
@@ -49,8 +51,6 @@ class EventStream:
         try:
             while not self.ended and self._window.offset != self.pause_at:
                 batch = self._batch()
-                for args in [event.args for event in batch.events if len(event.args) > 2 * limits.MAX_DEPTH]:
-                    metadata.check_depth(bytes(args))
                 self.damage.events += len(batch.events)
                 yield batch
         except RecursionError:
@@ -96,20 +96,17 @@ class EventStream:
         window.next_byte()
         if end := self._last_boundary():
             text = b"".join((b"[", memoryview(window.text)[window.position : end], b"]"))
-            try:
-                batch = Batch(text, _EVENTS.decode(text))
-            except ValueError:
-                pass
-            else:
-                window.position = end
-                return batch
+            for decode in filter(None, (self.quick, _decode)):
+                with contextlib.suppress(ValueError):
+                    batch, window.position = Batch(text, decode(text)), end
+                    return batch
         pieces: list[bytes] = []
         stop = max(window.origin + end, window.offset + 1)
         while not self.ended and window.offset < stop:
             if piece := self._next_event():
                 pieces.append(piece)
         text = b"[%b]" % b",".join(pieces)
-        return Batch(text, _EVENTS.decode(text))
+        return Batch(text, _decode(text))
 
     def _last_boundary(self) -> int:
         window = self._window
@@ -149,6 +146,13 @@ class EventStream:
         self.damage.cut = not self._bare and b"}" not in tail
         self._add_metadata(tail.removesuffix(b"}"))
         return True
+
+
+def _decode(text: bytes) -> list[Event]:
+    events = _EVENTS.decode(text)
+    for args in [event.args for event in events if len(event.args) > 2 * limits.MAX_DEPTH]:
+        metadata.check_depth(bytes(args))
+    return events
 
 
 def _why_no_events(text: bytes) -> str:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from decimal import Decimal, DecimalException
+from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec import Raw
 
 from graphprof.trace.chrome.events import Event
-from graphprof.trace.model import Ints, Mask
+from graphprof.trace.model import Floats, Ints, Mask
 
 _MAX_US = 4e15  # the year 2096; a start plus a length still fits int64 ns
 _EXACT_US = 2.0**43  # below this, a double resolves nanoseconds
@@ -18,7 +19,13 @@ _FLOATS = msgspec.json.Decoder(list[float])
 def times(events: Sequence[Event], *, floor: bool = False) -> tuple[Ints, Ints]:
     """Start and length. The length is negative where either is unusable."""
     start, has_start = nanoseconds([event.ts for event in events], floor=floor)
-    length, has_length = nanoseconds([event.dur for event in events], floor=floor)
+    lengths: list[Any] = [event.dur for event in events]
+    if lengths and isinstance(lengths[0], float):  # from a quick decoder
+        us = np.fromiter(lengths, np.float64, len(lengths))
+        has_length = np.abs(us) < _MAX_US
+        length = _scaled(np.where(has_length, us, 0))
+    else:
+        length, has_length = nanoseconds(lengths, floor=floor)
     return start, np.where(has_start & has_length, length, -1)
 
 
@@ -32,16 +39,17 @@ def nanoseconds(numbers: Sequence[Raw], *, floor: bool = False) -> tuple[Ints, M
     size = np.abs(us).max(initial=0)
     if len(us) != len(numbers) or size >= _MAX_US:
         return _one_by_one(numbers, floor)
-    fraction: Ints
     if size < _EXACT_US and not floor:
-        whole = np.floor(us)  # scaling the whole number at once would round it
-        fraction = np.rint((us - whole) * 1000).astype(np.int64)
-    elif b"e" in text or b"E" in text or b"-" in text:
+        return _scaled(us), np.ones(len(us), bool)
+    if b"e" in text or b"E" in text or b"-" in text:
         return _one_by_one(numbers, floor)
-    else:
-        fraction = (_four_decimals(text, len(us)) + (0 if floor else 5)) // 10
-        whole = np.rint(us - fraction / 1000)
-    return whole.astype(np.int64) * 1000 + fraction, np.ones(len(us), bool)
+    fraction = (_four_decimals(text, len(us)) + (0 if floor else 5)) // 10
+    return np.rint(us - fraction / 1000).astype(np.int64) * 1000 + fraction, np.ones(len(us), bool)
+
+
+def _scaled(us: Floats) -> Ints:
+    whole = np.floor(us)  # scaling the whole number at once would round it
+    return whole.astype(np.int64) * 1000 + np.rint((us - whole) * 1000).astype(np.int64)
 
 
 def _four_decimals(text: bytes, length: int) -> Ints:
