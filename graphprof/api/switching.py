@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 from graphprof._record import SwitchStatus
 from graphprof.switches import live, raw_graphs
@@ -34,6 +34,8 @@ class NoGraphs:
         self._holds.pop().release()
 
     def __call__(self, function: _Function) -> _Function:
+        if not callable(function):
+            raise TypeError(f"no_graphs() decorates a function, not {function!r}")
         return cast(_Function, functools.wraps(function)(self._around(function)))
 
     def _around(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,13 +65,17 @@ class NoGraphs:
         return generator if inspect.isgeneratorfunction(function) else plain
 
 
-def no_graphs(*, all_ranks: bool = False) -> NoGraphs:
+@overload
+def no_graphs(*, all_ranks: bool = False) -> NoGraphs: ...
+@overload
+def no_graphs(function: _Function, /, *, all_ranks: bool = False) -> _Function: ...
+def no_graphs(function: _Function | None = None, /, *, all_ranks: bool = False) -> NoGraphs | _Function:
     """Turn CUDA graph replay off in the whole process, as a context manager or a decorator.
 
     A graph that may hold a collective is left alone in a job of several ranks, since switching one rank could hang
     the others. Pass `all_ranks=True` if every rank switches at the same step.
     """
-    return NoGraphs(all_ranks)
+    return NoGraphs(all_ranks) if function is None else NoGraphs(all_ranks)(function)
 
 
 def register(graph: object, eager: Callable[[], object], outputs: object = None) -> None:

@@ -1,0 +1,186 @@
+import gzip
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+import venv
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from graphprof.api.run import plan
+from graphprof.cli.main import main
+from graphprof.views.shell import shell_line
+
+RUN = [sys.executable, "-m", "graphprof", "run"]
+XLA_OFF = "--xla_gpu_enable_command_buffer="
+IS_HELD = "import sys; print(bool(sys.modules['graphprof.switches.live']._holds))"
+
+
+def start(command, **variables):
+    environ = {**os.environ, **variables}
+    launch = plan([str(word) for word in command], environ)
+    return subprocess.run(launch.argv, env={**environ, **launch.env}, capture_output=True, text=True, timeout=300)
+
+
+def test_variables():
+    env = plan(["true"], {"GGML_CUDA_DISABLE_GRAPHS": "0", "HOME": "/home"}).env
+    assert env["QD_GRAPH"] == env["QD_GPU_GRAPH"] == env["GGML_SYCL_ENABLE_GRAPH"] == "0"
+    assert env["GGML_CUDA_DISABLE_GRAPHS"] == env["GGML_SYCL_DISABLE_GRAPH"] == "1"
+    assert env["GGML_CANN_ACL_GRAPH"] == "off"
+    assert "HOME" not in env
+
+
+def test_xla_flags_are_added_to_the_user_s(tmp_path):
+    (tmp_path / "flags").write_text("--a=1\n--b\n")
+    for flags in ("--a=1 --b", f"--a=1 {XLA_OFF}FUSION,CUBLAS --b", str(tmp_path / "flags")):
+        assert plan(["true"], {"XLA_FLAGS": flags}).env["XLA_FLAGS"] == f"--a=1 --b {XLA_OFF}"
+
+
+@pytest.mark.parametrize("words", [["-i"], ["-u", "PYTHONPATH"], ["PYTHONPATH=/lib", "XLA_FLAGS=--a"]])
+def test_env_does_not_undo_the_variables(words):
+    done = start(["env", *words, sys.executable, "-c", f"{IS_HELD}; import os; print(os.environ['XLA_FLAGS'])"])
+    assert done.stdout.split() == ["True", *(["--a"] if "XLA_FLAGS=--a" in words else []), XLA_OFF]
+
+
+def test_what_would_defeat_the_switches_is_pointed_out():
+    assert "`python -I`" in plan(["python", "-uI", "x.py"], {}).changes[-1]
+    assert "docker may not pass" in plan(["docker", "run", "image"], {}).changes[-1]
+
+
+def test_stdin_and_the_exit_code_pass_through_and_changes_go_to_stderr(cli):
+    done = cli("run", "--", "sh", "-c", "cat; exit 7", input="hello")
+    assert (done.returncode, done.stdout) == (7, "hello")
+    assert "QD_GPU_GRAPH=0" in done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGPIPE])
+def test_signals_reach_the_command(number):
+    with subprocess.Popen([*RUN, "sh", "-c", "echo ready; exec sleep 60"], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+    assert process.returncode == -number
+
+
+@pytest.mark.parametrize(("name", "code"), [("missing", 127), ("data", 126), (".", 126)])
+def test_a_command_that_cannot_start(cli, tmp_path, name, code):
+    (tmp_path / "data").touch()
+    done = cli("run", "--", tmp_path / name)
+    assert done.returncode == code
+    assert str(tmp_path / name) in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        [],
+        ["--delay", "1", "true"],
+        ["--trace", "t", "--duration", "0", "true"],
+        ["--trace", "t", "--delay", "nan", "true"],
+        ["--trace", "/dev/null/t", "true"],
+        ["fastdeploy", "serve", "--use-cudagraph", '--graph-optimization-config={"use_cudagraph": false}'],
+    ],
+)
+def test_bad_usage_exits_2(cli, tmp_path, words):
+    done = cli("run", *words, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "Traceback" not in done.stderr
+
+
+def test_the_dry_run_line_works_when_pasted(capsys, tmp_path):
+    words = [sys.executable, "-c", f"{IS_HELD}\nprint(sys.argv[1:])", "it's", "$HOME `x`", ""]
+    assert main(["run", "--dry-run", "--trace", str(tmp_path / "traces"), "--", *words]) == 0
+    (line,) = capsys.readouterr().out.splitlines()
+    assert line.startswith("QD_GRAPH=0 ")
+    assert subprocess.check_output(["sh", "-c", line], text=True) == f"True\n{words[3:]}\n"
+    assert not (tmp_path / "traces").exists()
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@given(st.lists(st.text("a -%'\"\\$`!*=\n\t\x1b\u202eé"), min_size=1, max_size=4))
+def test_any_words_survive_the_shell(words):
+    line = shell_line({"A": words[0]}, ["sh", "-c", r'printf "%s\0" "$A" "$@"', "sh", *words])
+    assert line.isprintable()
+    assert subprocess.check_output(["bash", "-c", line]).decode().split("\0")[:-1] == [words[0], *words]
+
+
+def test_the_user_s_sitecustomize_still_runs_once_in_each_descendant(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('theirs', flush=True); mark = 'kept'")
+    check = f"{IS_HELD}; import sitecustomize; print(sitecustomize.mark)"
+    parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {check!r}])"
+    done = start([sys.executable, "-c", parent], PYTHONPATH=str(tmp_path))
+    assert (done.stdout.split(), done.stderr) == (["theirs", "theirs", "True", "kept"], "")
+
+
+def test_a_broken_sitecustomize_is_reported_as_ever(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import not_there")
+    done = start([sys.executable, "-c", IS_HELD], PYTHONPATH=str(tmp_path))
+    assert done.stdout == "True\n"
+    assert "not_there" in done.stderr
+
+
+def test_the_switches_reach_a_python_without_graphprof(tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    done = start([tmp_path / "bin/python", "-c", IS_HELD], PYTHONPATH="")
+    assert (done.stdout, done.stderr) == ("True\n", "")
+
+
+@pytest.fixture
+def trace(cli, tmp_path):
+    """Runs a script under --trace. Returns the process, and the event names of each trace."""
+    torch = pytest.importorskip("torch")
+    if torch.cuda.device_count():
+        pytest.skip("with a GPU, the trace waits for the script to use it")
+
+    def run(source, *options):
+        (tmp_path / "job.py").write_text(textwrap.dedent(source))
+        done = cli("run", "--trace", "out", *options, "--", sys.executable, "job.py", cwd=tmp_path)
+        traces = [json.loads(gzip.decompress(path.read_bytes())) for path in (tmp_path / "out").glob("*.json.gz")]
+        return done, [{event.get("name") for event in trace["traceEvents"]} for trace in traces]
+
+    return run
+
+
+def test_trace_saves_a_failing_script_and_not_its_helpers(trace):
+    done, (names,) = trace("""
+        import os, subprocess, sys, torch
+        os.chdir("/")
+        subprocess.run([sys.executable, "-c", "import torch"], check=True)
+        torch.ones(2, 2).mm(torch.ones(2, 2))
+        sys.exit(3)
+    """)
+    assert done.returncode == 3
+    assert "aten::mm" in names
+
+
+def test_trace_keeps_to_its_window_and_the_script_goes_on(trace):
+    source = """
+        import glob, time, torch
+        x = torch.ones(2)
+        x.sin()
+        while not glob.glob("out/*.gz"):
+            x.cos()
+            time.sleep(0.01)
+        x.tan()
+        print("finished")
+    """
+    done, (names,) = trace(source, "--delay", "1", "--duration", "0.5")
+    assert (done.returncode, done.stdout) == (0, "finished\n")
+    assert names & {"aten::sin", "aten::cos", "aten::tan"} == {"aten::cos"}
+
+
+def test_trace_is_saved_when_the_job_is_terminated(trace):
+    done, (names,) = trace("import os, time, torch; torch.ones(2).sin(); os.kill(os.getpid(), 15); time.sleep(60)")
+    assert done.returncode == -signal.SIGTERM
+    assert "aten::sin" in names
+
+
+@pytest.mark.parametrize(("source", "why"), [("pass", "used no GPU"), ("import torch", "before the delay of 600 s")])
+def test_trace_says_why_there_is_none(trace, source, why):
+    done, traces = trace(source, "--delay", "600")
+    assert (done.returncode, traces) == (0, [])
+    assert why in done.stderr
