@@ -76,6 +76,10 @@ def hold(*, all_ranks: bool = False) -> Hold:
     return held
 
 
+def is_held() -> bool:
+    return bool(_holds)
+
+
 def refusals() -> list[str]:
     """A sentence for each held switch that has let replay go on."""
     return [f"{flip.name}: {flip.status[1]}" for flip in tuple(_board.flips) if flip.declined]

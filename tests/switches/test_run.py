@@ -18,7 +18,7 @@ from graphprof.views.shell import shell_line
 
 RUN = [sys.executable, "-m", "graphprof", "run"]
 XLA_OFF = "--xla_gpu_enable_command_buffer="
-IS_HELD = "import sys; print(bool(sys.modules['graphprof.switches.live']._holds))"
+IS_HELD = "import sys; print(sys.modules['graphprof.switches.live'].is_held())"
 
 
 def start(command, **variables):
