@@ -10,10 +10,16 @@ from graphprof._errors import GraphprofError, GraphprofWarning, InputError
 from graphprof._version import __version__
 
 if TYPE_CHECKING:
+    from graphprof.analysis.comparison import Comparison
     from graphprof.analysis.report import Report
+    from graphprof.analysis.verification import Verification
     from graphprof.api.analyze import analyze
+    from graphprof.api.bench import Timing, bench, cooldown
+    from graphprof.api.compare import compare
     from graphprof.api.session import Session, session
-    from graphprof.api.switching import no_graphs
+    from graphprof.api.switching import no_graphs, register
+    from graphprof.api.twin import twin
+    from graphprof.api.verify import verify
 
 # Imported on first use, so that a training job does not pay for the analyser nor the CLI for the profiler.
 _HOMES = {
@@ -21,7 +27,7 @@ _HOMES = {
     "Report": "analysis.report",
     "Session": "api.session",
     "Timing": "api.bench",
-    "Verification": "api.verify",
+    "Verification": "analysis.verification",
     "analyze": "api.analyze",
     "bench": "api.bench",
     "compare": "api.compare",
@@ -35,15 +41,24 @@ _HOMES = {
 }
 
 __all__ = [
+    "Comparison",
     "GraphprofError",
     "GraphprofWarning",
     "InputError",
     "Report",
     "Session",
+    "Timing",
+    "Verification",
     "__version__",
     "analyze",
+    "bench",
+    "compare",
+    "cooldown",
     "no_graphs",
+    "register",
     "session",
+    "twin",
+    "verify",
 ]
 
 

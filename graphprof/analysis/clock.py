@@ -32,6 +32,10 @@ def judge_clock(device: Device, drift: Drift, hidden: Intervals, cooldowns: Inte
         "probe": probe and read_clock(probe, device, working, lag=0),
     }
     readings = {name: reading for name, reading in sources.items() if reading}
+    # Beside a heavy kernel the probe reads low at any clock, so it cannot overrule NVML or kernels that held steady.
+    steady_kernels = drift.slowdown is not None and not len(drift.slow)
+    if steady_kernels or ("telemetry" in readings and readings["telemetry"].held):
+        readings.pop("probe", None)
     proofs = {name: reading for name, reading in readings.items() if len(reading.throttled)}
     reading = next(iter((proofs or readings).values()), None)
     if reading and not proofs and _clears(reading, drift.slow):

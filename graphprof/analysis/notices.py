@@ -73,7 +73,13 @@ def _replays_remain(trace: Trace, devices: Sequence[DeviceReport]) -> Iterator[N
     record, launches = trace.record, sum(device.graphs.launches for device in devices)
     if record is None or record.graphs or not launches:
         return
-    stuck = [f"{switch.name}: {switch.detail}" for switch in record.switches if switch.state == "not_switchable"]
+    # The raw graphs' switch would repeat the lines that are listed below.
+    stuck = [
+        f"{switch.name}: {switch.detail}"
+        for switch in record.switches
+        if switch.state == "not_switchable"
+        and not any(site.file in switch.detail for site in record.unregistered_replays)
+    ]
     parts = [f"{count(launches, 'graph replay')} ran although graphs were turned off."]
     if not record.own_profiler:
         parts.append("They may have run outside the session, which covered only a part of this profile.")

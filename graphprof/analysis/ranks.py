@@ -3,6 +3,7 @@
 Only shares of each GPU's own span are compared, never timestamps, since ranks' clocks differ.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
@@ -43,6 +44,8 @@ _WHY = {
 }
 _PART_NAMES = {"exposed_comm": "exposed collectives", "graph_hidden": "hidden graph work", "host": "host gaps"}
 
+_CYCLE = re.compile(r"\.\d+\.pt\.trace\.json(\.gz)?$")
+
 _Members = list[tuple[int, DeviceReport]]  # (index of the trace, the GPU in it)
 
 
@@ -66,13 +69,13 @@ def summarise(traces: Sequence[TraceReport]) -> tuple[tuple[TraceReport, ...], R
 
 
 def _gpus(traces: Sequence[TraceReport]) -> list[_Members]:
-    """A rank's profiler cycles are one GPU. A file with no rank stands alone."""
-    gpus: dict[tuple[bool, int, int], _Members] = {}
+    """A process's profiler cycles are one GPU. They share a rank, or a file name up to its timestamp."""
+    gpus: dict[tuple[bool, int, str, int], _Members] = {}
     for index, trace in enumerate(traces):
+        worker = "" if trace.rank is not None else _CYCLE.sub("", trace.path)
         for device in trace.devices:
             if device.span_ns:
-                owner = index if trace.rank is None else trace.rank
-                gpus.setdefault((trace.rank is None, owner, device.id), []).append((index, device))
+                gpus.setdefault((trace.rank is None, trace.rank or 0, worker, device.id), []).append((index, device))
     return [gpus[key] for key in sorted(gpus)]
 
 
@@ -84,7 +87,11 @@ def _row(traces: Sequence[TraceReport], members: _Members) -> RankRow:
         "exposed_comm": sum(device.exposed_comm_ns for device in devices),
         **{cause: sum(device.gap_ns[cause] for device in devices) for cause in CAUSES},
     }
-    owner = [f"rank {trace.rank}"] if trace.rank is not None else [PurePath(trace.path).name] * (len(traces) > 1)
+    owner = (
+        [f"rank {trace.rank}"]
+        if trace.rank is not None
+        else [_CYCLE.sub("", PurePath(trace.path).name)] * (len(traces) > 1)
+    )
     verdicts = {device.clock.throttled for device in devices}
     return RankRow(
         label=" ".join(owner + [f"GPU {devices[0].id}"] * (len(trace.devices) > 1)),

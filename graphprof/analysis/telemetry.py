@@ -58,6 +58,9 @@ def read_clock(log: ClockLog, device: Device, working: Intervals, lag: int = NVM
     highest = peak or mhz.max()
     low = mhz < (1 - UNFLAGGED_DROP) * highest
     at_limit = log.power_w[known] >= NEAR_POWER_LIMIT * log.power_limit_w[known]
+    # The clock drops one refresh before its reason is set.
+    flagged_times = np.r_[time[flagged], np.iinfo(np.int64).max // 2]
+    capped |= low & (flagged_times[np.searchsorted(flagged_times, time)] - time <= 2 * NVML_LAG_NS)
     # A fall is from a clock that was higher: one that is still rising from idle was not throttled.
     fell = mhz < (1 - UNFLAGGED_DROP) * np.maximum.accumulate(mhz)
     capped |= np.isnan(reasons) & low & ((fell & (load >= MIN_LOAD)) | at_limit)

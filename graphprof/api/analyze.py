@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -45,6 +46,8 @@ def analyze(source: Any, telemetry: StrPath | None = None, *, executor: "Executo
         given = list(source) if many else [source]
         given = [stack.enter_context(sources.exported(each)) if sources.is_profile(each) else each for each in given]
         report = gather(given, telemetry, executor=executor)
+        if executor is None and "ipykernel" in sys.modules:  # a notebook is about to draw it
+            report = with_evidence(report, telemetry)
     if report.errors and (not report.traces or (len(report.traces) == 1 and not many and telemetry is not None)):
         raise InputError(report.errors[0].path, report.errors[0].message)
     if not report.traces:
@@ -108,7 +111,7 @@ def _files(given: Sequence[Any]) -> tuple[list[str], list[Failure]]:
 
 def _run(paths: list[str], log: str | None, executor: "Executor | None", progress: Progress | None) -> list[_Outcome]:
     if executor is None and len(paths) == 1:
-        return [_examine(paths[0], log, progress)]
+        return [_examine(paths[0], log, progress, second_core=True)]
     results: Iterator[tuple[int, _Outcome | Exception]]
     job = functools.partial(_summary, folder=os.getcwd(), log=log)
     if executor is not None:
@@ -145,13 +148,13 @@ def _summary(path: str, folder: str, log: str | None) -> _Outcome:
     )
 
 
-def _examine(path: str, log: str | None, progress: Progress | None = None) -> _Outcome:
+def _examine(path: str, log: str | None, progress: Progress | None = None, *, second_core: bool = False) -> _Outcome:
     errors = []
     try:
         if saved.is_saved_report(path):
             report = saved.open_report(path)
             return _Outcome(report.traces, report.errors)
-        trace = read_trace(path, progress=progress)
+        trace = read_trace(path, progress=progress, second_core=second_core)
     except InputError as error:
         return _Outcome(errors=(Failure(error.path, error.cause),))
     if log is not None:

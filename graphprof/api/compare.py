@@ -35,4 +35,4 @@ def _read(source: Any) -> Trace:
         raise GraphprofError("that session saved no trace")
     if len(paths) > 1:
         raise InputError(os.path.dirname(paths[0]), f"holds {len(paths)} traces; name the one to compare")
-    return read_trace(paths[0], details=True)
+    return read_trace(paths[0], details=True, second_core=True)

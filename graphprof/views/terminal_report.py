@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 
 from rich.console import Console, RenderableType
 from rich.text import Text
@@ -153,7 +154,11 @@ def _many(result: Report, console: Console, verbose: bool) -> Iterator[Renderabl
         yield ""
         yield from _bars(_rank_rows(result.ranks, verbose), console, verbose)
     else:
-        yield line(f"{count(len(result.traces), 'trace')}.", "bold")
+        worked = [(PurePath(trace.path).name, device) for trace in result.traces for device in trace.devices]
+        yield line(f"{count(len(result.traces), 'trace')}, {len(worked) or 'none'} with GPU work.", "bold")
+        if worked:
+            yield ""
+            yield from _bars([(name, _shares(each), duration(each.span_ns)) for name, each in worked], console, verbose)
     for code, traces in Counter(code for trace in result.traces for code in {w.code for w in trace.warnings}).items():
         trace, notice = next((t, w) for t in result.traces for w in t.warnings if w.code == code)
         others = f" and {count(traces - 1, 'other')}" if traces > 1 else ""

@@ -1,0 +1,86 @@
+"""Does a command print the same with graphs on and off?"""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+
+from graphprof._errors import InputError
+from graphprof._units import count
+from graphprof.analysis.printed import kept_lines, line_differences
+from graphprof.analysis.verification import Difference, Status, Verification, first_fault
+from graphprof.api.run import plan
+
+# llama.cpp also reuses its host-side graph, which is no CUDA graph but has had the same kind of fault.
+_NO_REUSE = {"LLAMA_GRAPH_REUSE_DISABLE": "1"}
+# Variables to which `graphprof run` adds one entry, and their separators.
+_LISTS = {"PYTHONPATH": os.pathsep, "XLA_FLAGS": " "}
+
+
+def verify_command(
+    command: Sequence[str], *, rtol: float, atol: float, ignore: Sequence[re.Pattern[str]], stdin: bytes
+) -> Verification:
+    """Runs it twice with graphs off and once with them on. Its stderr passes through."""
+    off = plan(command, os.environ)
+    runs = []
+    for _ in range(2):
+        done = _run(off.argv, {**os.environ, **off.env, **_NO_REUSE}, stdin)
+        if done.returncode:
+            raise InputError(command[0], f"{_ending(done.returncode)} with graphs off, so there is nothing to verify")
+        runs.append(kept_lines(done.stdout.decode(errors="backslashreplace"), ignore))
+    if not any(runs):
+        raise InputError(
+            command[0], "printed nothing to compare on stdout" + " outside the ignored lines" * bool(ignore)
+        )
+    done = _run(command, _graphs_on(os.environ), stdin)
+    graphed = kept_lines(done.stdout.decode(errors="backslashreplace"), ignore)
+    noise = list(line_differences(runs[1], runs[0], rtol, atol))
+    fault = first_fault(line_differences(graphed, runs[1], rtol, atol), noise)
+    if done.returncode:
+        fault = Difference(0, "the command", None, None, _ending(done.returncode))
+    status, message = _verdict(fault, noise, len(graphed))
+    return Verification(
+        status=status,
+        message=message,
+        evaluations=1,
+        outputs=len(runs[1]),
+        replays=None,
+        difference=fault or next(iter(noise), None),
+    )
+
+
+def _graphs_on(environ: Mapping[str, str]) -> dict[str, str]:
+    """The user's own variables may turn graphs off, and then the two sides would be one."""
+    off = plan(["true"], {}).env
+    kept = {}
+    for name, value in environ.items():
+        if name in _LISTS:
+            kept[name] = _LISTS[name].join(entry for entry in value.split(_LISTS[name]) if entry != off[name])
+        elif name not in _NO_REUSE and not (name in off and ("DISABLE" in name or value == off[name])):
+            kept[name] = value
+    return kept
+
+
+def _run(argv: Sequence[str], environ: Mapping[str, str], stdin: bytes) -> "subprocess.CompletedProcess[bytes]":
+    try:
+        return subprocess.run(argv, env=environ, input=stdin, stdout=subprocess.PIPE, check=False)
+    except OSError as error:
+        raise InputError(argv[0], f"cannot be started: {error.strerror}") from error
+
+
+def _ending(code: int) -> str:
+    return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+
+
+def _verdict(fault: Difference | None, noise: list[Difference], lines: int) -> tuple[Status, str]:
+    if fault:
+        return "differs", f"The result differs with graphs on: {fault.output} {fault.message}."
+    if noise:
+        return "nondeterministic", (
+            f"Two runs with graphs off already differ, so replay cannot be judged: {noise[0].output} "
+            f"{noise[0].message}. Fix the seed, --ignore timing lines, or loosen --rtol and --atol."
+        )
+    return "same", (
+        f"The same with graphs on and off: {count(lines, 'line')}. Replays cannot be seen from outside a process, so "
+        "this says nothing if the command uses no graphs."
+    )
