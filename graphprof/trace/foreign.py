@@ -17,7 +17,6 @@ _XPROF = (
     "import sys; from xprof.convert.raw_to_tool_data import xspace_to_tool_data as convert; "
     "print(convert(sys.argv[1:], 'trace_viewer', dict())[0])"
 )
-_PADDLE = "import sys, paddle; paddle.profiler.load_profiler_result(sys.argv[1]).save(sys.argv[2], 'json')"
 _EXPORT = "nsys export --type sqlite --output {sqlite} "
 
 _KINDS = (
@@ -40,9 +39,9 @@ _KINDS = (
         f'python -c "{_XPROF}" {{file}} > {{json}}',
     ),
     _Kind(
-        _NEVER,
+        rb"\x0a\x051\.0\.\d\x10",
         (".paddle_trace.pb",),
-        f'a Paddle profile in protobuf. Convert it: python -c "{_PADDLE}" {{file}} {{json}}',
+        "a Paddle profile in protobuf. Save JSON instead: on_trace_ready=paddle.profiler.export_chrome_tracing(FOLDER)",
     ),
     _Kind(
         _NEVER,

@@ -65,8 +65,12 @@ def looks_like_trace(path: StrPath) -> bool:
     name = os.path.basename(path).lower().removesuffix(".gz")
     if not os.path.isfile(path) or name.startswith("."):
         return False
-    if name.endswith(("trace.json", ".nsys-rep")):
-        return not os.path.exists(os.path.splitext(path)[0] + ".sqlite") or name.endswith(".json")
+    if name == "perfetto_trace.json":  # JAX's copy of the trace beside it
+        return not any(other.endswith(".trace.json.gz") for other in os.listdir(os.path.dirname(path) or "."))
+    if name.endswith(".nsys-rep"):
+        return not os.path.exists(os.path.splitext(path)[0] + ".sqlite")
+    if name.endswith(".trace.json"):
+        return True
     try:
         with opened(path) as source:
             if source.head.startswith(_SQLITE_MAGIC):

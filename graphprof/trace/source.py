@@ -2,21 +2,20 @@
 
 import codecs
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, BinaryIO
 
 from graphprof._errors import InputError
-from graphprof.trace import limits
+from graphprof.trace import gunzip, limits
 
 Progress = Callable[[int, int], None]
 StrPath = str | os.PathLike[str]
 
 BLOCK_BYTES = 1 << 19  # what is decoded from one block still fits the CPU's cache
 HEAD_BYTES = 4096  # enough to tell any format
-GZIP_MAGIC = b"\x1f\x8b"
-_GZIP_WINDOW = 31  # zlib's code for "expect a gzip header"
 _PACKED_READ_BYTES = 1 << 15
 _USUAL_GZIP_RATIO = 14
 _MAX_GZIP_LAYERS = 2  # a download of a .gz file is sometimes packed once more
@@ -26,8 +25,7 @@ class Source:
     """Iterating gives the unpacked bytes, once. `head` is their start, and `text()` gives them as UTF-8."""
 
     def __init__(self, file: BinaryIO, progress: Progress | None = None) -> None:
-        self.fault: str | None = None  # what was wrong with the gzip stream
-        self.packed = False
+        self._layers: list[gunzip.Gunzip] = []
         status = os.fstat(file.fileno())
         self.modified_ns = status.st_mtime_ns
         self.size = status.st_size
@@ -36,10 +34,11 @@ class Source:
         if self.size > limits.MAX_UNPACKED_BYTES:
             raise limits.too_large()
         self.head, self._blocks = _peek(self._read(file, progress))
-        for _ in range(_MAX_GZIP_LAYERS):
-            if self.head.startswith(GZIP_MAGIC):
-                self.packed = True
-                self.head, self._blocks = _peek(self._inflate(self._blocks))
+        while self.head.startswith(gunzip.MAGIC) and len(self._layers) < _MAX_GZIP_LAYERS:
+            rereadable = file.seekable() and not self._layers
+            again = functools.partial(self._read, file, None, again=True) if rereadable else None
+            self._layers.append(gunzip.Gunzip(self._blocks, again, BLOCK_BYTES))
+            self.head, self._blocks = _peek(iter(self._layers[-1]))
         self.encoding = _encoding(self.head)
 
     def __iter__(self) -> Iterator[bytes]:
@@ -51,6 +50,15 @@ class Source:
             if total > max(limits.RATIO_FREE_BYTES, limits.MAX_GZIP_RATIO * self.done):
                 raise limits.Refusal(f"it unpacks to over {limits.MAX_GZIP_RATIO} times its size, which no trace does")
             yield block
+
+    @property
+    def packed(self) -> bool:
+        return bool(self._layers)
+
+    @property
+    def fault(self) -> str | None:
+        """What was wrong with the gzip stream, so far."""
+        return next((layer.fault for layer in self._layers if layer.fault), None)
 
     @property
     def likely_bytes(self) -> int:
@@ -70,7 +78,9 @@ class Source:
             return iter(self)
         return (piece.encode() for piece in codecs.iterdecode(self, self.encoding, "replace"))
 
-    def _read(self, file: BinaryIO, progress: Progress | None) -> Iterator[bytes]:
+    def _read(self, file: BinaryIO, progress: Progress | None, *, again: bool = False) -> Iterator[bytes]:
+        if again:
+            self.done = file.seek(0)
         size = min(BLOCK_BYTES, _PACKED_READ_BYTES)
         while block := _from_file(file.read, size):
             self.done += len(block)
@@ -80,31 +90,6 @@ class Source:
             yield block
             if not self.packed:
                 size = BLOCK_BYTES
-
-    def _inflate(self, packed: Iterator[bytes]) -> Iterator[bytes]:
-        """Every member in turn, up to the first fault. `gzip.open` would lose what it holds when it meets one."""
-        zlib = _zlib()
-        member = None
-        for data in packed:
-            while True:
-                if member is None:
-                    data = data.lstrip(b"\0")  # tapes and some stores pad between members
-                    if not data:
-                        break
-                    member = zlib.decompressobj(_GZIP_WINDOW)
-                try:
-                    block = member.decompress(data, BLOCK_BYTES)
-                except zlib.error:
-                    self.fault = "its gzip stream is corrupt"
-                    return
-                if block:
-                    yield block
-                if member.eof:
-                    data, member = member.unused_data, None
-                elif not (data := member.unconsumed_tail) and not block:
-                    break
-        if member is not None:
-            self.fault = "its gzip stream is cut off"
 
 
 @contextlib.contextmanager
@@ -126,16 +111,6 @@ def _from_file(action: Callable[..., Any], *args: Any) -> Any:
     except OSError as error:
         cause = error.strerror or str(error)
         raise limits.Refusal(cause[:1].lower() + cause[1:]) from None
-
-
-def _zlib() -> Any:
-    try:
-        from isal import isal_zlib
-    except ImportError:
-        import zlib
-
-        return zlib
-    return isal_zlib
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

@@ -30,7 +30,8 @@ class Damage:
             )
         elif self.gzip_fault:
             found["damaged_gzip"] = (
-                f"Read {count(self.events, 'event')}, but {self.gzip_fault}, so some may be wrong. Copy the file again."
+                f"Read {count(self.events, 'event')}, but {self.gzip_fault}, so some may be wrong or missing."
+                " Copy the file again."
             )
         if self.repaired:
             found["repaired_events"] = (

@@ -128,7 +128,7 @@ class Dialect(ABC):
                 self._add(route, [events[index] for index in chosen.tolist()], rows[chosen].T)
 
     def _add(self, route: Route, events: Sequence[Event], rows: Ints) -> None:
-        self.recognised = True
+        self.recognised |= route != Route.OTHER
         _, kind, name, lane, device = rows
         if route == Route.WORK:
             self.add_work(events, {"kind": kind, "name": name, "stream": lane, "device": device})

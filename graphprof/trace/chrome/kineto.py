@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from graphprof._record import COUNTER_CATEGORY, RECORD_KEY
+from graphprof._units import count
 from graphprof.trace.chrome import session
 from graphprof.trace.chrome.dialect import Columns, Dialect, Route, Row, text
 from graphprof.trace.chrome.events import NOT_SLICES, ArgsDecoder, Decode, Event, Label, integers, quick_decoder
@@ -36,6 +37,7 @@ _HOST = {
 _WINDOW = "trace"  # the category of the one event that spans the recording
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")  # differs for each object that a built-in method is called on
 _BUFFER_FULL = re.compile(rb"Exceeded max GPU buffer count|stopped early\? = 1")
+_MAX_DEVICES = 1 << 16
 _MAX_CATEGORIES = 100  # Kineto has some 30
 _ABSENT = -(1 << 62)
 
@@ -86,6 +88,7 @@ class Kineto(Dialect):
         super().__init__(tables)
         self._counters = session.Counters()
         self._categories: set[str] = set()
+        self._rescued = 0
 
     @staticmethod
     def wrote(metadata: dict[str, bytes], first: Sequence[Event]) -> bool:
@@ -107,7 +110,7 @@ class Kineto(Dialect):
             kind = _HOST[category]
             plain = _ADDRESS.sub("", text(name)) if kind == HostKind.PYTHON else text(name)
             return self.host_row(Route.HOST, kind, plain, pid, tid)
-        return Row(Route.OTHER if category == _WINDOW else Route.SKIP)
+        return Row(Route.OTHER if category == _WINDOW or not _is_sound(cat) else Route.SKIP)
 
     def quick_decoder(self) -> Decode | None:
         return None if self.tables.details else quick_decoder(frozenset(self._categories), _QuickArgs)
@@ -121,7 +124,7 @@ class Kineto(Dialect):
             *self.times(events),
             name=rows["name"],
             kind=rows["kind"],
-            device=np.where(device == _ABSENT, rows["device"], device),
+            device=np.where((device < 0) | (device >= _MAX_DEVICES), rows["device"], device),
             stream=np.where(stream == _ABSENT, rows["stream"], stream),
             correlation=integers([arg.correlation for arg in args]),
             graph=integers([arg.graph for arg in args]),
@@ -142,14 +145,28 @@ class Kineto(Dialect):
         }
 
     def add_other(self, events: Sequence[Event]) -> None:
-        self._counters.add([event for event in events if event.cat == COUNTER_CATEGORY])
-        if windows := [event for event in events if event.cat != COUNTER_CATEGORY]:
-            self.tables.window_ns = max(self.tables.window_ns, int(self.times(windows)[1].max()))
+        counters = [event for event in events if event.cat == COUNTER_CATEGORY]
+        windows = [event for event in events if str(event.cat).lower() == _WINDOW]
+        self.recognised |= bool(counters or windows)
+        self._counters.add(counters)
+        self.tables.window_ns = int(self.times(windows)[1].max(initial=self.tables.window_ns))
+        self._rescue([event for event in events if not _is_sound(event.cat)])
+
+    def _rescue(self, events: Sequence[Event]) -> None:
+        """GPU work whose category was damaged still has args that nothing else has."""
+        work = []
+        for event, args in zip(events, _work_args(events), strict=True):
+            if args.device != _ABSENT and args.stream != _ABSENT and (args.grid or args.bytes):
+                event.cat = "kernel" if args.grid else "memset" if "Memset" in text(event.name) else "memcpy"
+                work.append(event)
+        self._rescued += len(work)
+        self.add(work)
 
     def absorb(self, later: Dialect) -> None:
         assert isinstance(later, Kineto)
         super().absorb(later)
         self._counters.absorb(later._counters)
+        self._rescued += later._rescued
 
     def describe(self, metadata: dict[str, bytes], notices: list[Notice]) -> dict[str, Any]:
         self.recognised |= RECORD_KEY in metadata
@@ -159,6 +176,11 @@ class Kineto(Dialect):
                 " ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB (default 128) in the file that KINETO_CONFIG names."
             )
             notices.append(Notice("buffer_full", message))
+        if self._rescued:
+            message = (
+                f"Told {count(self._rescued, 'GPU event')} by their args, as their category was damaged or missing."
+            )
+            notices.append(Notice("repaired_categories", message))
         record = session.record(metadata, notices)
         distributed = lookup(metadata, "distributedInfo", _Distributed) or _Distributed()
         cuda_version = lookup(metadata, "cuda_driver_version", int) or lookup(metadata, "cuda_runtime_version", int)
@@ -177,3 +199,7 @@ class Kineto(Dialect):
 
 def _base_time(ns: int | None) -> int:
     return ns if ns and 0 < ns < 1 << 62 else 0
+
+
+def _is_sound(cat: Label) -> bool:
+    return isinstance(cat, str) and cat.isascii() and cat.isidentifier()

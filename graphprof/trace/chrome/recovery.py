@@ -71,7 +71,8 @@ def _standing_fields(text: bytes) -> bytes | None:
         if found[1] in fields and found[1] != b"name":  # the next event has begun
             text = text[: found.start()]
             break
-        fields.setdefault(found[1], found[2])
+        if is_event(b"{%b}" % found[0].decode(errors="replace").encode()):
+            fields.setdefault(found[1], found[2])
     if b"ts" not in fields or b"dur" not in fields:
         return None
     fields[b"args"] = _object(dict(reversed(_ARGS.findall(text))))

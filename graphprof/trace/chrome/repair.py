@@ -126,9 +126,11 @@ class Mender:
         other = _OTHER_EVENT.search(self.text, start, self.limit)
         limit = other.end() if other else self.limit
         used = set(_EVENT_KEYS.findall(b"".join(seen or ())))
-        for found in (_CLOSES[in_array] if seen is None else _CLOSES_FIELD).finditer(self.text, start, limit):
-            if seen is None or found[1] not in used:
-                return found.start()
+        found = (_CLOSES[in_array] if seen is None else _CLOSES_FIELD).finditer(self.text, start, limit)
+        if seen is not None:
+            found = (close for close in found if close[1] not in used and (close[1] or b"ts" in used or b"pid" in used))
+        if close := next(found, None):
+            return close.start()
         raise Unreadable(short or not other)
 
 
