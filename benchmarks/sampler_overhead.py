@@ -42,6 +42,7 @@ def main():
         for _ in range(50):
             x.add_(1)
 
+    seconds_per_step(torch.profiler.profile(), step)  # the first profiler takes seconds to start
     ratios, plain_times = [], []
     until = time.perf_counter() + args.seconds
     while time.perf_counter() < until or len(ratios) < 5:
@@ -55,7 +56,6 @@ def main():
                     sys.exit("The clock was not sampled, so there is nothing to measure. Is NVML available?")
         ratios.append(times[0] / times[1])
         plain_times.append(times[1])
-    ratios = ratios[1:]  # the first pair also starts CUPTI and NVML
     overhead = statistics.median(ratios) - 1
     ordered, reach = sorted(ratios), round(0.98 * len(ratios) ** 0.5)
     low, high = ordered[max(len(ratios) // 2 - reach, 0)], ordered[min(len(ratios) // 2 + reach, len(ratios) - 1)]

@@ -31,11 +31,13 @@ def workloads():
     }
 
 
-def paced_by_hand(fn, samples=30):
+def paced_by_hand(fn, *, short, samples=30):
     """One warm call, one timed call, then a sleep of 10 ms, or of four calls if that is longer."""
     times = []
     for _ in range(samples):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        if short:  # the warm call would end before the host had queued the timed one
+            torch.cuda._sleep(2_000_000)
         fn()
         start.record()
         fn()
@@ -64,7 +66,7 @@ def compare(name, fn, heater):
     fn()
     torch.cuda.synchronize()
     time.sleep(1)
-    reference = paced_by_hand(fn)
+    reference = paced_by_hand(fn, short=heater is None)
     print(f"\n{name}\n  {'paced by hand':<28}{reference:9.4f} ms")
 
     def row(label, ms, seconds, more=""):

@@ -140,9 +140,6 @@ def session(
     for name, value in flags.items():
         if value not in (True, False):
             raise TypeError(f"{name} must be True or False, not {value!r}")
-    for name in ("schedule", "on_trace_ready"):
-        if profiler_options.get(name) is not None and not callable(profiler_options[name]):
-            raise TypeError(f"{name} must be callable, not {profiler_options[name]!r}")
     if profiler_options.get("activities") is not None:
         profiler_options["activities"] = list(profiler_options["activities"])  # read again at each start
     return Session(Settings(_folder(output), **{name: bool(value) for name, value in flags.items()}), profiler_options)

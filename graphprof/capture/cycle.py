@@ -14,7 +14,7 @@ import msgspec
 from graphprof._files import staged
 from graphprof._record import SessionRecord
 from graphprof._version import __version__
-from graphprof.capture import probe
+from graphprof.capture import cuda, probe
 from graphprof.capture.export import keep_trace
 from graphprof.capture.safety import tolerated, warn
 from graphprof.capture.sampler import Sampler
@@ -55,7 +55,7 @@ class Cycle:
                 self._hold.release()
 
     def start_sampler(self) -> None:
-        if self.settings.sample_clock:
+        if self.settings.sample_clock and cuda.driver() is not None:
             with tolerated("sample the GPU clock"):
                 self._sampler, self._sampling = Sampler(), True
 

@@ -9,24 +9,28 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from graphprof._errors import GraphprofError
 from graphprof._files import staged
+from graphprof.capture.safety import tolerated
 
 
 class KeptResults:
     """Stands in for torch's `kineto_results` once its one `save` is spent."""
 
-    def __init__(self, results: Any, raw: IO[bytes]) -> None:
+    def __init__(self, results: Any) -> None:
         self._results = results
-        self._copy: IO[bytes] | Path = raw
-        self._close = weakref.finalize(self, raw.close)
+        self._copy: IO[bytes] | Path | None = None
+        self._close: Callable[[], object] = lambda: None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._results, name)
+
+    def hold(self, raw: IO[bytes]) -> None:
+        self._copy, self._close = raw, weakref.finalize(self, raw.close)
 
     def move_to(self, gzipped: Path) -> None:
         """Serve later exports from a saved trace, and free the disk space of the uncompressed one."""
@@ -35,16 +39,25 @@ class KeptResults:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Any]:
-        if isinstance(self._copy, Path):
+        if self._copy is None:
+            raise GraphprofError("torch writes a trace only once, and that write failed")
+        if not isinstance(self._copy, Path):
+            self._copy.seek(0)
+            yield self._copy
+        elif self._copy.exists():
             with gzip.open(self._copy) as file:
                 yield file
         else:
-            self._copy.seek(0)
-            yield self._copy
+            raise GraphprofError(f"the trace was saved as {self._copy}, which is gone")
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        with self.open() as source, open(path, "wb") as target:
+    def copy_to(self, path: str | os.PathLike[str]) -> None:
+        with self.open() as source, staged(path) as draft, open(draft, "wb") as target:
             shutil.copyfileobj(source, target)
+
+    def save(self, path: str) -> None:
+        # Kineto only logs a failed write, so raising here would end a job that would have gone on without graphprof.
+        with tolerated("export the trace"):
+            self.copy_to(path)
 
 
 def export_profile(profile: Any, path: str | os.PathLike[str]) -> None:
@@ -63,8 +76,7 @@ def export_profile(profile: Any, path: str | os.PathLike[str]) -> None:
             raise GraphprofError(f"torch could not export this profiler's trace: {error}") from error
         _export_again(profile, inner, Path(path))
         return
-    with staged(path) as draft:
-        kept.save(draft)
+    kept.copy_to(path)
 
 
 def keep_trace(profile: Any, folder: Path) -> KeptResults:
@@ -75,6 +87,7 @@ def keep_trace(profile: Any, folder: Path) -> KeptResults:
     ) as scratch:
         path = os.path.join(scratch, "trace")
         profile.export_chrome_trace(path)
+        kept = inner.kineto_results = KeptResults(inner.kineto_results)
         if not _is_whole(path):  # Kineto only logs a failed write
             free_mb = shutil.disk_usage(scratch).free >> 20
             raise GraphprofError(
@@ -82,9 +95,9 @@ def keep_trace(profile: Any, folder: Path) -> KeptResults:
                 "Free some space, or point TMPDIR at a larger disk"
             )
         # Windows cannot remove an open file, but can remove one when it is closed.
-        raw = os.fdopen(os.open(path, os.O_RDONLY | getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY", 0)), "rb")
-    inner.kineto_results = KeptResults(inner.kineto_results, raw)
-    return inner.kineto_results
+        flags = os.O_RDONLY | getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY", 0)
+        kept.hold(os.fdopen(os.open(path, flags), "rb"))
+    return kept
 
 
 def _roomiest(folder: Path) -> str:

@@ -13,7 +13,6 @@ from graphprof.capture import cuda
 KERNEL_NAME = "graphprof_clock_gauge"
 # Long enough for a reading within 0.1%.
 SPIN_NS = 20_000
-_CLOCK_RATE_ATTRIBUTE = 13  # in kHz
 
 # The wall clock of older GPUs moves in steps of 1 us, so both ends are taken just as it moves.
 _PTX = f"""
@@ -72,10 +71,7 @@ class Gauge:
         self._queued = 0
         self.reserve(2)
         torch.cuda.synchronize()  # which also makes the device's context this thread's
-        device, khz = torch.cuda.current_device(), ctypes.c_int()
-        self._kernel = _kernel(device)
-        _call("cuDeviceGetAttribute", ctypes.byref(khz), _CLOCK_RATE_ATTRIBUTE, device)
-        self.rated_mhz = khz.value / 1000
+        self._kernel = _kernel(torch.cuda.current_device())
 
     def reserve(self, readings: int) -> None:
         self._results = self._torch.empty(readings, 2, dtype=self._torch.int64, device="cuda")

@@ -27,6 +27,7 @@ class Kineto:
 
     def __init__(self, director: Director, options: dict[str, Any]) -> None:
         torch = self._torch = cuda.import_torch("graphprof.session()")
+        _check(torch, options)
 
         class profile(torch.profiler.profile):  # type: ignore[name-defined]
             prepare_trace = staticmethod(director.warm_up)
@@ -38,16 +39,6 @@ class Kineto:
         self._marks_steps = self.profile.record_steps
         self.profile.record_steps = False  # until it records, or its steps would show in someone else's trace
         self._thread: threading.Thread | None = None  # the one that it records on
-        self._check_config()
-
-    def _check_config(self) -> None:
-        """torch looks at some options only when it starts to record, which may be hours into a job."""
-        for activity in self.profile.activities:
-            if not isinstance(activity, self._torch.profiler.ProfilerActivity):
-                raise TypeError(f"activities must be torch.profiler.ProfilerActivity members, not {activity!r}")
-        config = self.profile.experimental_config
-        if config is not None and not isinstance(config, self._torch._C._profiler._ExperimentalConfig):
-            raise TypeError(f"experimental_config must be a torch.profiler._ExperimentalConfig, not {config!r}")
 
     @property
     def all_threads(self) -> bool:
@@ -69,8 +60,12 @@ class Kineto:
     def prepare(self) -> None:
         if not getattr(self.profile, "acc_events", False):
             self.profile.profiler = None  # frees the last cycle's events
-        with warnings_relayed(ignore="clears events"):  # which does no harm, since each cycle is saved
-            rivals.as_our_own(lambda: self._base.prepare_trace(self.profile))
+        try:
+            with warnings_relayed(ignore="clears events"):  # which does no harm, since each cycle is saved
+                rivals.as_our_own(lambda: self._base.prepare_trace(self.profile))
+        except BaseException:
+            self.profile.profiler = None  # or later sessions would take it for a profiler that is warming up
+            raise
 
     def start(self) -> None:
         self._thread = threading.current_thread()
@@ -114,11 +109,20 @@ class Kineto:
         with contextlib.suppress(AttributeError):  # torch 2.4
             self.profile.toggle_collection_dynamic(False, [self._torch.profiler.ProfilerActivity.CPU])
 
+    def replace_cancelled_trace(self) -> None:
+        """Give Kineto an empty trace to end. Stopping with none, after another profiler has run, crashes."""
+        rivals.as_our_own(self.profile.profiler._prepare_trace)
+
+    def free_kineto(self) -> None:
+        """Discard the process's one Kineto trace, from any thread. Until then, older torch starts no other."""
+        spare = self._torch.autograd.profiler.profile(use_kineto=True)
+        with contextlib.suppress(RuntimeError):  # this thread has a profiler already, which does as well
+            rivals.as_our_own(spare._start_trace)
+        rivals.as_our_own(lambda: spare.__exit__(None, None, None))
+
     def abandon(self) -> None:
-        """Detach Kineto after the recording thread has ended. Preparing a new trace cancels the old one."""
-        self.prepare()
-        self.start()
-        self.stop()
+        """Forget a profiler that cannot be stopped or exported."""
+        self.profile.profiler, self.profile.record_steps, self._thread = None, False, None
 
     def end_step(self) -> None:
         """Close the ProfilerStep mark, for a stop in mid-step. Closed later, it would write to freed memory."""
@@ -149,6 +153,23 @@ class Kineto:
             yield
         finally:
             inner.use_device = device
+
+
+def _check(torch: Any, options: dict[str, Any]) -> None:
+    """torch looks at some options only when it starts to record, which may be hours into a job."""
+    for name in ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules"):
+        if options.get(name) not in (None, True, False):
+            raise TypeError(f"{name} must be True or False, not {options[name]!r}")
+    for name in ("schedule", "on_trace_ready"):
+        if options.get(name) is not None and not callable(options[name]):
+            raise TypeError(f"{name} must be callable, not {options[name]!r}")
+    for activity in options.get("activities") or ():
+        if not isinstance(activity, (torch.profiler.ProfilerActivity, dict)):
+            raise TypeError(f"activities must be members of torch.profiler.ProfilerActivity, not {activity!r}")
+    if not isinstance(
+        config := options.get("experimental_config"), (torch._C._profiler._ExperimentalConfig, type(None))
+    ):
+        raise TypeError(f"experimental_config must be a torch.profiler._ExperimentalConfig, not {config!r}")
 
 
 def _program_threads() -> list[threading.Thread]:

@@ -1,5 +1,6 @@
 """When to run, how long to rest and which samples to trust. It knows a GPU only as a `Target`."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -14,6 +15,8 @@ PAUSE_PER_BURST = 2.0
 ENOUGH_BURSTS = 20
 # Fewer clean samples than this, among throttled ones, may be flukes of the clock reading.
 FEWEST_SAMPLES = 5
+# A clock that held for less of the run than this was not steady: the clean samples are only its first moments.
+LEAST_KEPT_SHARE = 0.25
 # Throttling starts 25 ms or more into a burst, so warming up with a longer call than this would bring it on.
 LONGEST_WARM_CALL_MS = 10.0
 # Caches and the launch path are warm again after one call, or after this long for short calls.
@@ -33,7 +36,7 @@ class Reading(NamedTuple):
 class Target(Protocol):
     """The function under test, on its GPU."""
 
-    max_mhz: float  # the GPU's highest clock, which one with locked clocks never reaches
+    max_mhz: float  # the GPU's highest clock, which one with locked clocks never reaches; infinite if not known
     call_ms: float  # roughly, one warm-up call
     sample_ms: float  # roughly, one sample with its clock readings
 
@@ -61,7 +64,8 @@ class Run(NamedTuple):
 
     @property
     def steady(self) -> bool:
-        return not any(self.dropped) or self.dropped.count(False) >= FEWEST_SAMPLES
+        kept = self.dropped.count(False)
+        return kept == len(self.dropped) or kept >= max(FEWEST_SAMPLES, LEAST_KEPT_SHARE * len(self.dropped))
 
 
 class _FullClock:
@@ -73,7 +77,8 @@ class _FullClock:
         self.held_down = False
 
     def see(self, mhz: float) -> None:
-        self.best_mhz = max(self.best_mhz, mhz)
+        # The real clock strays up to 2% over the highest that the GPU reports, and kernels gain nothing by it.
+        self.best_mhz = min(max(self.best_mhz, mhz), self._max_mhz)
 
     @property
     def at_max(self) -> bool:
@@ -81,7 +86,7 @@ class _FullClock:
 
     @property
     def mhz(self) -> float:
-        return self._max_mhz if self.held_down and not self.at_max else self.best_mhz
+        return self._max_mhz if self.held_down and not self.at_max and self._max_mhz < math.inf else self.best_mhz
 
     def drops(self, reading: Reading) -> bool:
         return reading.clock_mhz < self.mhz * (1 - self._tolerance)

@@ -105,7 +105,7 @@ class Recorder:
         with _exclusive():
             cycle = self._cycle = Cycle(self._settings)
             cycle.switch_off()
-            with tolerated("start the profiler"):
+            with self._tolerated("start the profiler"):
                 if self._profiler_is_free():
                     self._kineto.prepare()
                     self._phase, self._recorded = Phase.WARMING_UP, cycle
@@ -117,11 +117,12 @@ class Recorder:
                 return
             self._recorded.start_sampler()
             self._phase = Phase.RECORDING
-            with tolerated("start the profiler"):
+            with self._tolerated("start the profiler"):
                 try:
                     self._kineto.start()
                 except BaseException:
-                    self._phase = Phase.CANCELLED
+                    self._recorded.stop_sampler()
+                    self._abandon()
                     raise
                 self._start_probe(self._recorded)
 
@@ -139,14 +140,14 @@ class Recorder:
 
     def give_way(self) -> None:
         with _exclusive():
-            if self._phase in (Phase.WARMING_UP, Phase.RECORDING):
+            if self._phase in (Phase.RECORDING, Phase.OVERDUE) and self._kineto.out_of_reach():
+                self._phase = Phase.CANCELLED
+                self._explain("graphprof's trace is lost: a torch profiler is starting on another thread.")
+                with self._tolerated("stop the profiler"):
+                    self._kineto.free_kineto()
+            elif self._phase in (Phase.WARMING_UP, Phase.RECORDING):
                 self._explain("Another torch profiler is starting, so graphprof's stops here. The switches stay set.")
             self._stop_profiler(mid_step=True)
-            if self._phase is Phase.OVERDUE:
-                self._phase = Phase.CANCELLED
-                self._explain(
-                    "graphprof's trace is lost: a profiler started on another thread, and torch has only one."
-                )
             self._leave_if_done()
             self.trace_ready()
 
@@ -203,7 +204,7 @@ class Recorder:
             return
         try:
             cycle.stop_probe()
-            with tolerated("stop the profiler"):
+            with self._tolerated("stop the profiler"):
                 if self._can_stop():
                     self._stop_and_save(cycle, mid_step)
         finally:
@@ -219,9 +220,8 @@ class Recorder:
         if thread is None:
             return True
         if not thread.is_alive():
-            self._phase, self._recorded = Phase.IDLE, None
             self._explain(f"graphprof's trace is lost: torch kept it in thread {thread.name}, which has ended.")
-            self._kineto.abandon()
+            self._abandon()
         elif self._phase is Phase.RECORDING:
             self._phase = Phase.OVERDUE
             self._explain(
@@ -236,16 +236,27 @@ class Recorder:
             self._kineto.start()  # torch has no other way to let go of a prepared trace
         elif mid_step:
             self._kineto.end_step()
+        if phase is Phase.CANCELLED:
+            self._kineto.replace_cancelled_trace()
         buffer_filled = self._kineto.buffer_filled()
         self._kineto.stop(before_finishing=cycle.stop_sampler)
         if phase is Phase.CANCELLED:
-            self.profile.profiler = None
+            self._kineto.abandon()
         elif phase is not Phase.WARMING_UP:
             self._callback_due = True
             if path := cycle.save(self.profile, buffer_filled):
                 self.paths.append(path)
             else:
                 self.why_no_trace = f"It could not be saved in {self._settings.output}."
+
+    def _abandon(self) -> None:
+        phase, self._phase, self._recorded = self._phase, Phase.IDLE, None
+        self._kineto.abandon()
+        if phase is not Phase.CANCELLED:
+            self._kineto.free_kineto()
+
+    def _tolerated(self, task: str) -> contextlib.AbstractContextManager[None]:
+        return tolerated(task, tell=self._explain)
 
     def _explain(self, message: str) -> None:
         self.why_no_trace = message

@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 from graphprof._errors import GraphprofWarning
@@ -29,12 +29,12 @@ def _callers_level() -> int:
 
 
 @contextlib.contextmanager
-def tolerated(task: str) -> Iterator[None]:
+def tolerated(task: str, tell: Callable[[str], None] = warn) -> Iterator[None]:
     """Turn a failure of the block into the warning "graphprof could not <task>"."""
     try:
         yield
     except Exception as error:
-        warn(f"graphprof could not {task}: {str(error) or type(error).__name__}")
+        tell(f"graphprof could not {task}: {str(error) or type(error).__name__}")
 
 
 @contextlib.contextmanager

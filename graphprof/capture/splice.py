@@ -28,11 +28,11 @@ _NO_EVENTS = re.compile(rb"\s*\]")
 def splice(source: IO[bytes], target: Path, record: SessionRecord, samples: Iterable[Sample]) -> None:
     with mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) as trace:
         opening, events = trace.find(b"{") + 1, _events_start(trace)
-        base = _BASE_TIME.search(trace[:events]) or _BASE_TIME.search(trace[-TAIL_BYTES:])
         header, empty = trace[opening:events], _NO_EVENTS.match(trace[events : events + TAIL_BYTES])
+        base_ns = _base_time(header, trace[max(events, len(trace) - TAIL_BYTES) :])
     with open(target, "wb") as file, _compressor(file) as output:
         output.write(b'{\n  "%s": %s,%s' % (RECORD_KEY.encode(), msgspec.json.encode(record), header))
-        counters = b",".join(_counters(samples, int(base[1]) if base else 0))
+        counters = b",".join(_counters(samples, base_ns))
         output.write(counters + b"," if counters and not empty else counters)
         # Read, not mapped, so that the job's resident memory does not grow by the size of the trace.
         source.seek(events)
@@ -51,6 +51,12 @@ def _events_start(trace: mmap.mmap) -> int:
     if position:  # metadata that is not valid JSON upset the count
         return trace.find(b"[", position) + 1
     raise GraphprofError("torch exported something that is not a Chrome trace")
+
+
+def _base_time(header: bytes, tail: bytes) -> int:
+    """Kineto writes it after all metadata, or after the events, so the last one found is its own."""
+    found = _BASE_TIME.findall(tail) or _BASE_TIME.findall(header)
+    return int(found[-1]) if found else 0
 
 
 def _compressor(file: IO[bytes]) -> Any:

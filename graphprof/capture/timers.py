@@ -1,6 +1,7 @@
 """The three ways to time a function on a real GPU. Each is a `pacing.Target`."""
 
 import contextlib
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -29,7 +30,7 @@ class EventTimer:
         self.notes: list[str] = []
         self._torch, self._gpu = torch, gpu
         self._gauge = gauge.Gauge(torch)
-        self.max_mhz = gpu.record.max_sm_mhz or self._gauge.rated_mhz
+        self.max_mhz = gpu.record.max_sm_mhz or math.inf
         self._warm = self._timed = fn
         self._events: list[tuple[Any, Any]] = []
         self._host_ms: list[float] = []
