@@ -25,56 +25,64 @@ class Throttling:
 
 
 def judge_clock(device: Device, drift: Drift, hidden: Intervals, cooldowns: Intervals) -> Throttling:
-    working = device.program | hidden if len(hidden) else device.program
-    log, probe = device.trace.clocks.get(device.id), probe_log(device)
-    sources = {
-        "telemetry": log and read_clock(log, device, working),
-        "probe": probe and read_clock(probe, device, working, lag=0),
-    }
-    readings = {name: reading for name, reading in sources.items() if reading}
-    # Beside a heavy kernel the probe reads low at any clock, so it cannot overrule NVML or kernels that held steady.
-    steady_kernels = drift.slowdown is not None and not len(drift.slow)
-    if steady_kernels or ("telemetry" in readings and readings["telemetry"].held):
-        readings.pop("probe", None)
+    probe = probe_log(device)
+    readings = _readings(device, drift, hidden, probe)
     proofs = {name: reading for name, reading in readings.items() if len(reading.throttled)}
     reading = next(iter((proofs or readings).values()), None)
+    regions: tuple[Region, ...] = ()
+    lost = None
     if reading and not proofs and _clears(reading, drift.slow):
         drift = replace(drift, slow=Intervals.empty(), slowdown=None if len(drift.slow) else drift.slowdown)
         clock = Clock(False, tuple(name for name in readings if readings[name].held), drift.slowdown)
     elif proofs or len(drift.slow):
-        clock = Clock(True, ("kernels",) * bool(len(drift.slow)) + tuple(proofs), drift.slowdown)
+        clock, regions, lost = _throttled(device, drift, proofs)
     else:
         clock = Clock(slowdown=drift.slowdown)
     if reading:
         clock = replace(clock, peak_mhz=reading.peak_mhz, throttled_mhz=reading.throttled_mhz, cause=reading.cause)
     recovered = _recovered(cooldowns, drift, reading)
-    clock = replace(clock, cooldowns_long_enough=_long_enough(recovered))
-    if not clock.throttled:
-        return Throttling(clock, (), None, recovered, probe)
+    return Throttling(replace(clock, cooldowns_long_enough=_long_enough(recovered)), regions, lost, recovered, probe)
 
-    proof = reading if proofs else None
-    from_start = bool(proof and proof.from_start)
+
+def _readings(device: Device, drift: Drift, hidden: Intervals, probe: ClockLog | None) -> dict[str, Reading]:
+    working = device.program | hidden if len(hidden) else device.program
+    readings = {}
+    if (log := device.trace.clocks.get(device.id)) and (reading := read_clock(log, device, working)):
+        readings["telemetry"] = reading
+    # Beside a heavy kernel the probe reads low at any clock, so it cannot overrule NVML or kernels that held steady.
+    steady = (drift.slowdown is not None and not len(drift.slow)) or any(each.held for each in readings.values())
+    if probe and not steady and (reading := read_clock(probe, device, working, lag=0)):
+        readings["probe"] = reading
+    return readings
+
+
+def _throttled(
+    device: Device, drift: Drift, proofs: dict[str, Reading]
+) -> tuple[Clock, tuple[Region, ...], Floats | None]:
+    proof = next(iter(proofs.values()), None)
+    from_start = proof is not None and proof.from_start
     # With no cool start and no rest, kernels have nothing to be compared with.
     measured = drift.slowdown is not None and (not from_start or (drift.repeats.rested and len(drift.slow) > 0))
-    slow = drift.slow if len(drift.slow) and measured else proofs.get("probe", proof).throttled  # type: ignore[union-attr]
+    by_kernels = measured and len(drift.slow) > 0
+    slow = drift.slow if by_kernels or proof is None else proofs.get("probe", proof).throttled
     if from_start:
-        slow |= Intervals.union([device.start], slow.start[:1] if measured else slow.end[:1])
+        slow |= Intervals.union([device.start], slow.start[:1])
     lost = _lost_by_kernels(device, drift) if measured else _lost_by_clock(device, proof)
-    clock = replace(
-        clock,
-        evidence=clock.evidence if measured else tuple(proofs),
+    clock = Clock(
+        throttled=True,
+        evidence=("kernels",) * by_kernels + tuple(proofs),
         slowdown=drift.slowdown if measured else None,
         onset_ns=int(slow.start[0]),
         from_start=from_start,
         lost_ns=None if lost is None else max(round(lost.sum()), 0),
         lost_basis=None if lost is None else "kernels" if measured else "clock",
     )
-    proven = proof.throttled.within(slow.start, slow.end) > 0 if proof else np.zeros(len(slow), bool)
+    proven = (proof.throttled if proof else Intervals.empty()).within(slow.start, slow.end) > 0
     regions = tuple(
         Region("throttle", start, end, "certain" if sure else "likely")
         for (start, end), sure in zip(slow.pairs(), proven.tolist(), strict=True)
     )
-    return Throttling(clock, regions, lost, recovered, probe)
+    return clock, regions, lost
 
 
 def _clears(reading: Reading, slow: Intervals) -> bool:
@@ -85,7 +93,7 @@ def _clears(reading: Reading, slow: Intervals) -> bool:
 
 def _lost_by_kernels(device: Device, drift: Drift) -> Floats:
     repeats = drift.repeats
-    return np.bincount(repeats.name, repeats.took - repeats.cool, len(device.trace.names))
+    return np.bincount(repeats.name, repeats.took - repeats.cool, len(device.trace.names)).astype(float)
 
 
 def _lost_by_clock(device: Device, reading: Reading | None) -> Floats | None:
@@ -94,7 +102,8 @@ def _lost_by_clock(device: Device, reading: Reading | None) -> Floats | None:
         return None
     work, rows = device.work, np.flatnonzero(device.kernels & ~device.collectives)
     speed = reading.speed[np.maximum(np.searchsorted(reading.time, work.start[rows], "right") - 1, 0)]
-    return np.bincount(work.name[rows], (work.end[rows] - work.start[rows]) * (1 - speed), len(device.trace.names))
+    lost = (work.end[rows] - work.start[rows]) * (1 - speed)
+    return np.bincount(work.name[rows], lost, len(device.trace.names)).astype(float)
 
 
 def _recovered(rests: Intervals, drift: Drift, reading: Reading | None) -> tuple[bool | None, ...]:

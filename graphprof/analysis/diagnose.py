@@ -15,7 +15,7 @@ from graphprof.analysis.host import HostActivity
 from graphprof.analysis.intervals import Intervals
 from graphprof.analysis.launches import Launches
 from graphprof.analysis.replays import Replays, find_replays
-from graphprof.analysis.report import CAUSES, DeviceReport, Graphs, KernelTotal, Region, TraceReport
+from graphprof.analysis.report import CAUSES, DeviceReport, Finding, Graphs, KernelTotal, Region, TraceReport
 from graphprof.analysis.result import FrozenMap
 from graphprof.analysis.steps import find_steps
 from graphprof.trace.model import Floats, Ints, Trace, WorkKind
@@ -27,7 +27,8 @@ def diagnose(trace: Trace) -> tuple[TraceReport, Evidence]:
     activity = HostActivity(trace)
     launches = Launches(trace, activity)
     unanswered = launches.unanswered()
-    reports, evidence, found = [], {}, []
+    reports, evidence = [], {}
+    found: list[Finding] = []
     for device in devices(trace, activity, launches):
         report, evidence[device.id] = _diagnose_device(device, unanswered)
         reports.append(report)

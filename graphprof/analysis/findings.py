@@ -26,7 +26,7 @@ _THROTTLED_BY = {
 _THROTTLE_ADVICE = {
     "thermal": "Check this GPU's cooling and airflow; it will be slower than its peers until then.",
     "hardware": "Check the power supply and cooling: the board asserted a hardware slowdown.",
-    "power_cap": "Sustained load runs at this speed. To compare kernels at full clock, time them with graphprof.bench().",
+    "power_cap": "Sustained load runs at this speed. To compare kernels at full clock, use graphprof.bench().",
 }
 
 

@@ -10,7 +10,7 @@ from graphprof.analysis import names
 from graphprof.analysis.device import Device
 from graphprof.analysis.intervals import Intervals
 from graphprof.analysis.replays import Replays, signatures
-from graphprof.trace.model import Ints
+from graphprof.trace.model import Ints, Mask
 
 # Conditional graph nodes, and so loops, arrived in CUDA 12.3.
 FIRST_CUDA_WITH_LOOPS = 12030
@@ -59,7 +59,7 @@ def find_hidden(device: Device, replays: Replays) -> list[HiddenLoop]:
     return _without_overlap(loops)
 
 
-def _looks_like_loop(device: Device, replays: Replays) -> Ints:
+def _looks_like_loop(device: Device, replays: Replays) -> Mask:
     """Replays with a tiny kernel on a stream of the graph's own, where nothing else explains waiting.
 
     The driver runs a conditional node's body on an internal stream. A wait for another GPU looks the same, so this
@@ -101,7 +101,7 @@ class _Search:
         last_gap = np.maximum(np.searchsorted(device.idle.end, replays.start, "right") - 1, 0)
         if len(device.idle):
             ahead = np.where(ahead > replays.start, device.idle.start[last_gap], ahead)
-        # A launch comes straight after the upload of its arguments. Otherwise the host may have slept inside the bracket.
+        # A launch comes straight after the upload of its arguments. Otherwise the bracket may hold a sleep.
         uploaded = (place > 0) & device.named(names.UPLOAD)[previous]
         early = np.maximum(launch.earliest, ahead)
         narrow = launch.latest - early <= np.maximum(NARROW_BRACKET_NS, NARROW_BRACKET_SHARE * (replays.start - early))

@@ -53,8 +53,8 @@ class Launches:
         has = place < len(self._ids)
         latest[orphans[has]] = np.minimum(latest[orphans[has]], calls.start[self._by_id[place[has]]])
         place = np.searchsorted(work.correlation[self._blocking], ids)
-        has, before = place > 0, self._blocking[place[place > 0] - 1]
-        earliest[orphans[has]] = np.maximum(earliest[orphans[has]], work.end[before])
+        has, download = place > 0, self._blocking[place[place > 0] - 1]
+        earliest[orphans[has]] = np.maximum(earliest[orphans[has]], work.end[download])
         return Bracket(np.minimum(earliest, latest, out=earliest), latest, thread)
 
     def made_by(self, calls: Mask | Ints) -> Mask:

@@ -10,7 +10,7 @@ from graphprof.analysis.host import HostActivity, spans
 from graphprof.analysis.report import DeviceReport
 from graphprof.trace.model import Ints, Notice, Trace
 
-# The buffer looks to have filled when this many ops that launched kernels before go on with no GPU record, for this long.
+# The buffer looks to have filled when this many ops that used to launch kernels leave no record, for this long.
 MIN_SILENT_OPS = 50
 MIN_SILENT_NS = 5 * MS
 # An op counts as launching kernels if nearly all of its calls did; the same op may also run on CPU tensors.

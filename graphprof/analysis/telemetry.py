@@ -17,6 +17,7 @@ EDGE_SLACK_NS = 50 * MS  # a sampler that starts and stops with the profiler
 # With a throttle reason set, any real drop counts. Without one, the drop must exceed a boost bin or two.
 FLAGGED_DROP = 0.02
 UNFLAGGED_DROP = 0.04
+FAR_ABOVE = 0.15  # more than a power cap lets the clock wander
 # A clock that is low with no reason given is throttled only under load; a lightly used GPU lowers it to save power.
 MIN_LOAD = 0.4
 NEAR_POWER_LIMIT = 0.95
@@ -48,7 +49,7 @@ def read_clock(log: ClockLog, device: Device, working: Intervals, lag: int = NVM
     known = np.isfinite(log.sm_mhz) & (log.sm_mhz > 0)
     time, mhz, reasons = log.time[known] - lag, log.sm_mhz[known], log.reasons[known]
     load = working.within(time - NVML_LAG_NS, time + 1) / np.clip(time - device.start, 1, NVML_LAG_NS)
-    during = (time >= device.start) & (time <= device.end + (device.end - device.start < lag) * lag) & (load > 0)
+    during = (time >= device.start) & (time <= device.end) & (load > 0)
     if not during.any():
         return None
     bits = np.nan_to_num(reasons).astype(np.int64)
@@ -65,6 +66,8 @@ def read_clock(log: ClockLog, device: Device, working: Intervals, lag: int = NVM
     fell = mhz < (1 - UNFLAGGED_DROP) * np.maximum.accumulate(mhz)
     capped |= np.isnan(reasons) & low & ((fell & (load >= MIN_LOAD)) | at_limit)
     throttled = capped & during
+    if not len(stretches := _stretches(time, throttled) & Intervals.union([device.start], [device.end])):
+        throttled[:] = False
     before = np.flatnonzero(time <= device.start)
     if throttled.any():
         cause = _throttle_cause(bits[throttled], at_limit[throttled], log.temperature_c[known][throttled])
@@ -74,7 +77,7 @@ def read_clock(log: ClockLog, device: Device, working: Intervals, lag: int = NVM
     unclear = low | (np.isnan(reasons) & at_limit)
     steady = not throttled.any() and (cause == "locked" or not unclear[during].any())
     return Reading(
-        throttled=_stretches(time, throttled, device) & Intervals.union([device.start], [device.end]),
+        throttled=stretches,
         held=steady and _spans(log.time[known], device) and during.sum() > 1,
         until=int(time[-1]),
         from_start=bool(len(before) and capped[before[-1]] and throttled[np.argmax(during)]),
@@ -87,14 +90,15 @@ def read_clock(log: ClockLog, device: Device, working: Intervals, lag: int = NVM
 
 
 def _peak(mhz: Floats, flagged: Mask, during: Mask, rated: float | None) -> float | None:
-    """The clock at which this GPU runs unthrottled. Many never reach their rated maximum, so what was seen comes first."""
+    """The unthrottled clock. Many GPUs never reach their rated maximum, so what was seen comes first."""
     if not flagged[during].any():
         return float(mhz.max())
     capped = np.median(mhz[flagged & during])
     free = mhz[~flagged]
     if len(free) and free.max() >= capped:
         return float(mhz.max())
-    return rated
+    # The reason stays set for a while after the clock is back, so a clock far above the usual one may be the full one.
+    return rated or (float(mhz.max()) if capped < (1 - FAR_ABOVE) * mhz.max() else None)
 
 
 def _throttle_cause(bits: Ints, at_limit: Mask, temperature: Floats) -> str | None:
@@ -124,7 +128,7 @@ def _spans(time: Ints, device: Device) -> bool:
     )
 
 
-def _stretches(time: Ints, throttled: Mask, device: Device) -> Intervals:
+def _stretches(time: Ints, throttled: Mask) -> Intervals:
     """Each sample stands until the next one. The last stands for what NVML had no time to show."""
     until = np.minimum(np.r_[time[1:], time[-1] + NVML_LAG_NS + EDGE_SLACK_NS], time + MAX_HOLE_NS)
     return Intervals.union(time[throttled], until[throttled])

@@ -54,11 +54,12 @@ def on_local_pool(job: Callable[[str], T], paths: Sequence[str]) -> Iterator[tup
     # One dead worker fails every unfinished job. One at a time, only the file that kills its worker fails.
     while retry:
         with _pool(1) as pool:
-            result = None
-            while retry and not isinstance(result, loky.BrokenProcessPool):
+            while retry:
                 index = retry.pop()
                 [(_, result)] = on_executor(pool, job, [paths[index]])
                 yield index, result
+                if isinstance(result, loky.BrokenProcessPool):
+                    break
 
 
 @contextlib.contextmanager

@@ -48,7 +48,7 @@ def _children(value: Any, path: str) -> list[tuple[str, Any]]:
         return [(f".{field.name}", getattr(value, field.name)) for field in dataclasses.fields(value)]
     if hasattr(value, "__dict__"):  # such as a model's cache
         return [(f".{name}", item) for name, item in vars(value).items() if not name.startswith("_")]
-    if type(value).__eq__ is not object.__eq__ or type(value).__module__ == "torch":  # a dtype, a device, a Decimal
+    if "__eq__" in vars(type(value)) or type(value).__module__ == "torch":  # a dtype, a device, a Decimal
         return [("", repr(value))]
     raise GraphprofError(f"{path} is a {type(value).__name__}, which cannot be compared; return tensors or numbers")
 

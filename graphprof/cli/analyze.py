@@ -67,7 +67,7 @@ def command(
         output.complain(f"{error.path}: {error.message}")
     failed = _gate(report, limits)
     if html is not None and report.traces:
-        inputs = [*paths, *(each.path for each in (*report.traces, *report.errors)), *filter(None, [telemetry])]
+        inputs = [*paths, *(t.path for t in report.traces), *(e.path for e in report.errors), telemetry or ""]
         output.write_html(with_evidence(report, telemetry), html, inputs)
     return output.BAD_INPUT if report.errors else output.FOUND if failed else 0
 

@@ -127,14 +127,14 @@ def test_a_dask_cluster_survives_a_killed_worker(tmp_path):
             "--scheduler",
             cluster.scheduler_address,
         ]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as run:
-            with slow.open("wb"):  # returns once a worker has opened it
-                victim = reader_of(slow, pids.values())
-                replacement = tmp_path / "replacement"
-                replacement.write_bytes(content)
-                replacement.replace(slow)
-                os.kill(victim, signal.SIGKILL)
-                output = run.communicate(timeout=120)[0]
+        # Opening the pipe returns once a worker has opened it too.
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as run, slow.open("wb"):
+            victim = reader_of(slow, pids.values())
+            replacement = tmp_path / "replacement"
+            replacement.write_bytes(content)
+            replacement.replace(slow)
+            os.kill(victim, signal.SIGKILL)
+            output = run.communicate(timeout=120)[0]
 
     report = json.loads(output)
     assert (run.returncode, len(report["traces"])) == (0, 6)

@@ -1,6 +1,7 @@
 """Finds a graph's kernels in an eager run, and pairs them in order. Kernels are tokens here: small integers."""
 
 from dataclasses import dataclass
+from typing import SupportsIndex
 
 import numpy as np
 from rapidfuzz.distance import LCSseq
@@ -107,7 +108,7 @@ def _search(graph: Ints, stream: Ints, eager: Ints) -> Window | None:
     best = distinct[np.argsort(-promise[distinct], kind="stable")[:MAX_CANDIDATES]].tolist()
     text, head, tail = _text(run), _chains(graph[:PIECE], stream[:PIECE]), _chains(graph[-PIECE:], stream[-PIECE:])
 
-    def likeness(chains: list[str], start: int, stop: int) -> int:
+    def likeness(chains: list[str], start: SupportsIndex, stop: SupportsIndex) -> int:
         return sum(LCSseq.similarity(chain, text[start:stop]) for chain in chains)
 
     start = int(

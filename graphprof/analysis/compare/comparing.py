@@ -49,7 +49,7 @@ class _Run:
 
 def compare_traces(first: Trace, second: Trace | None) -> Comparison:
     """`second` may be None where the first holds its own capture."""
-    graphed, eager, warnings = _run(first), second and _run(second), []
+    graphed, eager, warnings = _run(first), _run(second) if second else None, []
     if eager and eager.replayed_share > graphed.replayed_share:
         graphed, eager = eager, graphed
         warnings.append(

@@ -90,7 +90,7 @@ def repeated_steps(graphed: Side, eager: Side, found: Sequence[Found], loops: Se
     ]
     if not usable:
         return None
-    # A loop's kernels recur once an iteration, so a plain graph is the better clock; and a rare one spans the whole step.
+    # A loop's kernels recur once an iteration, so a plain graph is the better clock. A rare one spans the whole step.
     graph = min(
         usable, key=lambda f: (iterations[graphed.replay[f.launches]].max() > 1, len(f.places) // f.uses, -f.length)
     )
