@@ -37,6 +37,7 @@ class Cycle:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.switching = False
+        self.graphs = settings.graphs
         self._hold: live.Hold | None = None
         self._sampler: Sampler | None = None
         self._probe: probe.Probe | None = None
@@ -44,7 +45,10 @@ class Cycle:
 
     def switch_off(self) -> None:
         self.switching = True
-        if not self.settings.graphs:
+        if self.graphs and live.is_held():
+            self.graphs = False  # the trace must say what was so, not what was asked for
+            warn("graphs=True has no effect here: no_graphs(), another session or `graphprof run` holds replay off.")
+        if not self.graphs:
             with tolerated("turn graph replay off"):
                 self._hold = live.hold(all_ranks=self.settings.all_ranks)
 
@@ -77,7 +81,7 @@ class Cycle:
     def record(self) -> SessionRecord:
         return SessionRecord(
             version=__version__,
-            graphs=self.settings.graphs,
+            graphs=self.graphs,
             switches=self._hold.statuses() if self._hold else (),
             unregistered_replays=self._hold.unregistered_replays() if self._hold else (),
             gpus=self._sampler.gpus if self._sampler else (),

@@ -5,6 +5,7 @@ torch writes a trace only once. So graphprof keeps what was written, and later e
 
 import contextlib
 import gzip
+import inspect
 import os
 import shutil
 import tempfile
@@ -74,7 +75,7 @@ def export_profile(profile: Any, path: str | os.PathLike[str]) -> None:
     except RuntimeError as error:
         if "already saved" not in str(error):
             raise GraphprofError(f"torch could not export this profiler's trace: {error}") from error
-        _export_again(profile, inner, Path(path))
+        _export_again(profile, Path(path))
         return
     kept.copy_to(path)
 
@@ -125,9 +126,9 @@ def _is_whole(path: str) -> bool:
     return tail.endswith(b"}") and b'"traceName"' in tail
 
 
-def _export_again(profile: Any, inner: Any, path: Path) -> None:
+def _export_again(profile: Any, path: Path) -> None:
     """Newer torch also has an exporter written in Python, which can run any number of times."""
-    if not hasattr(inner.kineto_results, "trace_activities"):
+    if "use_python_export" not in inspect.signature(profile.export_chrome_trace).parameters:
         raise GraphprofError(
             "this profiler's trace was already exported, and this version of torch exports a trace only once. "
             "Pass the exported file instead, or pass the profiler to graphprof before exporting it"

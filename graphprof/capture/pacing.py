@@ -103,12 +103,16 @@ def pace(target: Target, limits: Limits, started: float) -> Run:
     longest_ms = limits.max_pause_ms if limits.cooldown else 0.0
     pause_ms = min(PAUSE_PER_BURST * busy_ms, longest_ms)
     bursts: list[list[Reading]] = []
+    ever_throttled = False
     while True:
         bursts.append(target.burst(warm_calls, samples))
         full.see(max(reading.clock_mhz for reading in bursts[-1]))
-        if not limits.cooldown and not full.at_max and target.reports_throttling():
-            full.held_down = True
-        if sum(not all(map(full.drops, burst)) for burst in bursts) >= ENOUGH_BURSTS:
+        if not limits.cooldown and not full.at_max:
+            # With no rest, only NVML can tell a locked clock from a throttled one, and only after its delay.
+            ever_throttled = ever_throttled or bool(target.reports_throttling())
+            full.held_down = ever_throttled or target.now() - bursts[0][0].at_s < NVML_DELAY_S
+        # Counted afresh, since the full clock may have changed. One reading a burst keeps that quick.
+        if sum(not full.drops(burst[0]) for burst in bursts) >= ENOUGH_BURSTS:
             break
         next_pause_ms = min(2 * pause_ms, longest_ms) if any(map(full.drops, bursts[-1])) else pause_ms
         if target.now() + (next_pause_ms + busy_ms) / 1000 > deadline:
@@ -125,12 +129,10 @@ def _cool_down(target: Target, full: _FullClock, deadline: float) -> None:
     give_up = started + (deadline - started) * 2 / 3
     while True:
         full.see(target.clock_mhz())
-        throttled = target.reports_throttling()
-        if full.at_max or recovered(throttled, target.now() - started):
+        if full.at_max or recovered(target.reports_throttling(), target.now() - started):
             return
         if target.now() >= give_up:
-            # Too short a rest proves nothing either way, unless NVML saw no throttling in it.
-            full.held_down = throttled is not False
+            full.held_down = True
             return
         target.sleep(POLL_S)
 

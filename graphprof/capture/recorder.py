@@ -152,7 +152,7 @@ class Recorder:
             self.trace_ready()
 
     def sign(self) -> None:
-        if self._cycle and self._cycle.switching and not self._settings.graphs and not _ours_runs():
+        if self._cycle and self._cycle.switching and not self._cycle.graphs and not _ours_runs():
             with tolerated("note its switches in the other profiler's trace"):
                 rivals.add_record(msgspec.structs.replace(self._cycle.record(), own_profiler=False))
 

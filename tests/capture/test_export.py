@@ -1,3 +1,4 @@
+import inspect
 import os
 
 import pytest
@@ -28,7 +29,7 @@ def test_the_user_can_still_export_and_read_events_afterwards(finished, tmp_path
 
 def test_a_profile_that_the_user_has_exported(finished, tmp_path):
     finished.export_chrome_trace(str(tmp_path / "theirs.json"))
-    if hasattr(torch._C._autograd._ProfilerResult, "trace_activities"):
+    if "use_python_export" in inspect.signature(finished.export_chrome_trace).parameters:
         export_profile(finished, tmp_path / "ours.json")
         assert marks(tmp_path / "ours.json") == ["inside"]
     else:

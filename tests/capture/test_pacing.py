@@ -6,7 +6,7 @@ import math
 import pickle
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import graphprof
@@ -93,10 +93,12 @@ def test_it_finds_the_cool_time_whether_hot_locked_or_without_nvml(call_ms, heat
     heat_ms=st.floats(0, 300),
     burst_ms=st.floats(1, 100),
     cooldown=st.booleans(),
+    budget_s=st.floats(0.01, 1.5),
 )
-def test_a_throttled_time_is_never_the_answer(call_ms, onset_ms, cooling, heat_ms, burst_ms, cooldown):
+@example(call_ms=1, onset_ms=1, cooling=0, heat_ms=0, burst_ms=1, cooldown=False, budget_s=1.5)  # ahead of NVML
+def test_a_throttled_time_is_never_the_answer(call_ms, onset_ms, cooling, heat_ms, burst_ms, cooldown, budget_s):
     gpu = SimulatedGpu(call_ms, onset_ms=onset_ms, cooling=cooling, heat_ms=heat_ms)
-    timing = bench(gpu, burst_ms=burst_ms, cooldown=cooldown)
+    timing = bench(gpu, burst_ms=burst_ms, cooldown=cooldown, budget_s=budget_s)
     assert timing.median_ms == pytest.approx(call_ms, rel=0.01) if timing.steady else math.isnan(timing.median_ms)
     assert timing.dropped == sum(sample.clock_mhz < 1980 for sample in timing.samples)
 
@@ -113,6 +115,10 @@ def test_the_pause_grows_until_the_clock_holds_but_not_past_its_limit():
     assert timing.steady and timing.dropped and timing.pause_ms > 4.2 / 0.15 and not timing.samples[-1].dropped
     gpu = SimulatedGpu(**slow_to_cool)
     assert not bench(gpu, max_pause_ms=12).steady and max(gpu.sleeps) == pytest.approx(12)
+
+
+def test_a_locked_clock_is_steady_with_cooldowns_off_too():
+    assert bench(SimulatedGpu(onset_ms=math.inf, top_mhz=1200), cooldown=False).median_ms == pytest.approx(1.4)
 
 
 def test_a_wide_tolerance_keeps_slower_samples():
@@ -158,6 +164,13 @@ def test_the_sustained_time_is_given_on_request():
         "Sustained: 2.000 ms at 1,485 MHz (+33.3%)",
     ]
     assert bench(SimulatedGpu()).sustained_ms is None
+
+
+def test_a_timing_shows_in_a_notebook_and_as_a_table():
+    pytest.importorskip("pandas")
+    timing = bench(SimulatedGpu(1.5))
+    assert len(timing.to_pandas()) == len(timing.samples)
+    assert "1.500 ms" in timing._repr_mimebundle_()["text/plain"]
 
 
 def test_a_timing_is_an_immutable_value():

@@ -71,6 +71,16 @@ def test_graphs_true_leaves_replay_on(tmp_path):
     assert session.switches == () and load(session.paths[0])["graphprof"]["graphs"] is True
 
 
+def test_graphs_true_under_no_graphs_says_that_replay_was_off(tmp_path):
+    with (
+        graphprof.no_graphs(),
+        pytest.warns(GraphprofWarning, match="no effect"),
+        graphprof.session(tmp_path, graphs=True) as session,
+    ):
+        pass
+    assert load(session.paths[0])["graphprof"]["graphs"] is False
+
+
 def test_torch_tb_profiler_finds_and_reads_the_file(tmp_path, monkeypatch):
     data = pytest.importorskip("torch_tb_profiler.profiler.data")
     from torch_tb_profiler.consts import WORKER_PATTERN

@@ -124,7 +124,7 @@ def test_the_users_profiler_keeps_all_its_kernels(tmp_path):
     run_script(
         """
         import torch, graphprof
-        from recordings import events
+        from recordings import events, on_a_thread
 
         x = torch.zeros(4, device="cuda")
         with torch.profiler.profile() as outer:
@@ -139,6 +139,18 @@ def test_the_users_profiler_keeps_all_its_kernels(tmp_path):
         outer.export_chrome_trace("outer.json")
         inner.export_chrome_trace("inner.json")
         assert [len(events(path, cat="kernel")) for path in ("outer.json", "inner.json", *session.paths)] == [3, 2, 1]
+
+        def theirs_on_a_thread():
+            with torch.profiler.profile() as profiler:
+                x.add_(1).add_(1)
+            profiler.export_chrome_trace("thread.json")
+
+        with graphprof.session() as lost:
+            x.add_(1)
+            on_a_thread(theirs_on_a_thread)
+        with graphprof.session() as session:
+            x.add_(1)
+        assert [len(events(path, cat="kernel")) for path in ("thread.json", *lost.paths, *session.paths)] == [2, 1]
         """,
         tmp_path,
     )
