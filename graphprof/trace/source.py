@@ -43,13 +43,18 @@ class Source:
 
     def __iter__(self) -> Iterator[bytes]:
         total = 0
+        held: list[bytes] = []  # while the file looks like a bomb, so that no time goes into parsing one
         for block in self._blocks:
             total += len(block)
+            held.append(block)
             if total > limits.MAX_UNPACKED_BYTES:
                 raise limits.too_large()
-            if total > max(limits.RATIO_FREE_BYTES, limits.MAX_GZIP_RATIO * self.done):
+            if total <= limits.MAX_GZIP_RATIO * self.done:
+                yield from held
+                held = []
+            elif total > limits.RATIO_FREE_BYTES:
                 raise limits.Refusal(f"it unpacks to over {limits.MAX_GZIP_RATIO} times its size, which no trace does")
-            yield block
+        yield from held
 
     @property
     def packed(self) -> bool:

@@ -15,6 +15,7 @@ from graphprof.trace.model import Ints
 Label = str | int | float | None
 _Args = TypeVar("_Args", bound=msgspec.Struct)
 
+UNDECODABLE = (msgspec.DecodeError, ValueError)  # the first is not a ValueError in older releases
 NOT_SLICES = frozenset("MCsftiIbenNODPRvVc")  # Chrome's phases that have no duration
 
 _DIGITS = re.compile(r"(-?\d{1,18})\D*$")
@@ -39,7 +40,7 @@ Decode = Callable[[bytes], list[Event]]
 
 @functools.lru_cache(maxsize=16)
 def quick_decoder(categories: frozenset[str], args: type[msgspec.Struct]) -> Decode:
-    """A third faster than `Event`, for events that hold no surprise: it raises ValueError at any other.
+    """A third faster than `Event`, for events that hold no surprise: it fails at any other.
 
     Known labels need no new string, and `dur` and `args` are decoded in the one pass.
     """
@@ -57,7 +58,7 @@ def quick_decoder(categories: frozenset[str], args: type[msgspec.Struct]) -> Dec
 def is_event(text: bytes) -> bool:
     try:
         _EVENT.decode(text)
-    except ValueError:
+    except UNDECODABLE:
         return False
     return True
 
@@ -94,17 +95,17 @@ class ArgsDecoder(Generic[_Args]):
             return args
         try:
             return self._many.decode(b"[%b]" % b",".join(args))
-        except ValueError:
+        except UNDECODABLE:
             return [self._lenient(bytes(event.args).decode(errors="replace")) for event in events]
 
     def _lenient(self, text: str) -> _Args:
         try:
             return self._one(text)
-        except ValueError:
+        except UNDECODABLE:
             pass
         try:
             fields = msgspec.json.decode(text, type=dict[str, Raw])
-        except ValueError:
+        except UNDECODABLE:
             return self._kind()
         wanted = self._kind.__struct_encode_fields__
         usable = {key: fields[key] for key in wanted if key in fields and self._fits(key, fields[key])}
@@ -113,6 +114,6 @@ class ArgsDecoder(Generic[_Args]):
     def _fits(self, key: str, value: Raw) -> bool:
         try:
             self._one(msgspec.json.encode({key: value}))
-        except ValueError:
+        except UNDECODABLE:
             return False
         return True

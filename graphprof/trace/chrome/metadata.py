@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Raw
 
 from graphprof.trace import limits
+from graphprof.trace.chrome.events import UNDECODABLE
 
 WARNINGS_KEY = "graphprof_warnings"  # an export is valid JSON, and keeps here what was wrong with its source
 
@@ -15,7 +16,7 @@ _T = TypeVar("_T")
 
 _MEMBERS = msgspec.json.Decoder(dict[str, Raw])
 _KEY = re.compile(rb'"([\w .-]{1,200})"\s*:\s*')
-_STRINGS = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"', re.DOTALL)
+_STRINGS = re.compile(rb'"[^"]*"')
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _MAX_FAILURES = 16  # each may scan all of the text
 
@@ -28,7 +29,8 @@ class _Device(msgspec.Struct):
 def check_depth(text: bytes) -> None:
     if text.count(b"[") + text.count(b"{") <= limits.MAX_DEPTH:
         return
-    brackets = np.frombuffer(_STRINGS.sub(b"", text).translate(None, _NOT_BRACKETS), np.uint8)
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    brackets = np.frombuffer(_STRINGS.sub(b"", unescaped).translate(None, _NOT_BRACKETS), np.uint8)
     steps = np.where((brackets == ord("[")) | (brackets == ord("{")), np.int8(1), np.int8(-1))
     depth = 0
     for first in range(0, len(steps), 1 << 20):  # in pieces, so that a file of brackets costs no more than its size
@@ -43,7 +45,7 @@ def members(text: bytes) -> tuple[dict[str, bytes], bool]:
     check_depth(text)
     try:
         found = _MEMBERS.decode((b"{%b}" % text.strip(b", \t\r\n")).decode())
-    except ValueError:
+    except UNDECODABLE:
         return _mended(text + b"}"), False
     return {key: bytes(value) for key, value in found.items()}, True
 
@@ -67,7 +69,7 @@ def lookup(metadata: dict[str, bytes], key: str, kind: type[_T] | Any) -> _T | N
     """None where the key is absent or holds something else."""
     try:
         return msgspec.json.decode(metadata.get(key, b""), type=kind, strict=False)
-    except ValueError:
+    except UNDECODABLE:
         return None
 
 

@@ -58,6 +58,9 @@ def _salvage(window: Window, damage: Damage) -> bytes | None:
     if not following:
         damage.cut = True
         return None
+    if text.strip(b"[]{}, \t\r\n") in (b"", b"null"):  # nothing was lost
+        damage.repaired += 1
+        return None
     event = _standing_fields(text)
     damage.repaired += event is not None
     damage.dropped += max(1, len(_TIMESTAMP.findall(text))) - (event is not None)

@@ -4,32 +4,32 @@ Profilers print names and values into their JSON unescaped, so strings hold quot
 values are `inf` or missing. The keys and brackets around them are sound, which is what makes repair possible.
 """
 
+import json
 import re
 
 import msgspec
 
-STRING = rb'"[^"\\\x00-\x1f]*(?:\\(?:["\\/bfnrt]|u(?![dD][89a-fA-F])[0-9a-fA-F]{4})[^"\\\x00-\x1f]*)*"'
+# Repeated groups are bounded throughout: `re` keeps some 100 bytes for each repeat.
+STRING = rb'"[^"\\\x00-\x1f]*(?:\\(?:["\\/bfnrt]|u(?![dD][89a-fA-F])[0-9a-fA-F]{4})[^"\\\x00-\x1f]*){0,999}"'
 NUMBER = rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?"
 _KEY = rb'"[^"\\\x00-\x1f]{0,200}"\s*:'
-_FLAT = rb"(?:%b|%b|\[(?:\d(?<!0)\d*, ?)*[1-9]\d*\])" % (STRING, NUMBER)
+_FLAT = rb"(?:%b|%b|\[(?:[1-9]\d*, ?){0,99}[1-9]\d*\])" % (STRING, NUMBER)
 EVENT_KEY = rb'"(ph|cat|name|pid|tid|ts|dur|args|id|s|bp|cname)"\s*:'
-_AFTER_EVENT = rb"\}\s*(?:,?\s*\{\s*[\"}]|,?\s*\]|,?\s*\Z)"
+_AFTER_EVENT = rb"\}[\s,]*(?:\{\s*[\"}]|\]|\Z)"
 
 _SOUND_MEMBERS = re.compile(rb"(?:\s*%b\s*%b\s*,(?=\s*%b)){1,256}" % (_KEY, _FLAT, _KEY))
-_MEMBER = re.compile(rb'[\s,]*(?:(\})|("[^"\\\x00-\x1f]*(?:\\.[^"\\\x00-\x1f]*)*")\s*:\s*)')
+_MEMBER = re.compile(rb'[\s,]*(?:(\})|("[^"\\\x00-\x1f]*(?:\\.[^"\\\x00-\x1f]*){0,999}")\s*:\s*)')
 _ITEM = re.compile(rb"[\s,]*(\])?")
-_QUOTED = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"', re.DOTALL)
 _BARE = re.compile(rb'[^,{}\[\]"]*')
 _LITERAL = re.compile(rb"%b|true|false|null" % NUMBER)
-_ENDS_MEMBER = rb"\s*(?:,[\s,]*%b|[\s,]*\}\s*(?:[,}\]]|\{\s*\"|\Z))" % _KEY
-_ENDS_ITEM = rb'\s*(?:,\s*["\d\[{tfn-]|[\s,]*\]\s*[,}\]])'
+_ENDS_MEMBER = rb"(?:\s*,[\s,]*%b|[\s,]*\}\s*(?:[,}\]]|\{\s*\"|\Z))" % _KEY
+_ENDS_ITEM = rb'(?:\s*,\s*["\d\[{tfn-]|[\s,]*\]\s*[,}\]])'
 _FOLLOWS = {False: re.compile(_ENDS_MEMBER), True: re.compile(_ENDS_ITEM)}
 _CLOSES = {False: re.compile(rb'"(?=%b)' % _ENDS_MEMBER), True: re.compile(rb'"(?=%b)' % _ENDS_ITEM)}
 _CLOSES_FIELD = re.compile(rb'"(?=\s*,\s*%b|\s*%b)' % (EVENT_KEY, _AFTER_EVENT))
 _EVENT_KEYS = re.compile(EVENT_KEY)
 _OTHER_EVENT = re.compile(rb'"ts"\s*:\s*"?\d')
-_ESCAPE = re.compile(r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})')
-_UNESCAPED = re.compile(r'(\\.)|["\x00-\x1f]', re.DOTALL)
+_BAD_ESCAPE = re.compile(r'\\(?!["/bfnrt]|u[0-9a-fA-F]{4})')
 
 _MAX_DEPTH = 100  # deeper than this, an event is salvaged instead
 _NEAR_END = 256  # bytes that a look ahead may need
@@ -112,13 +112,18 @@ class Mender:
 
     def _string(self, in_array: bool, seen: list[bytes] | None) -> bytes:
         start = self.position + 1
-        quoted = _QUOTED.match(self.text, self.position, self.limit)
-        if quoted and _FOLLOWS[in_array].match(self.text, quoted.end(), self.limit):
-            end = quoted.end() - 1
-        else:
-            end = self._closing_quote(start, in_array, seen, short=not quoted)
+        end = self._unescaped_quote(start)
+        if end < 0 or not _FOLLOWS[in_array].match(self.text, end + 1, self.limit):
+            end = self._closing_quote(start, in_array, seen, short=end < 0)
         self.position = end + 1
         return _escaped(self.text[start:end])
+
+    def _unescaped_quote(self, start: int) -> int:
+        while (end := self.text.find(b'"', start, self.limit)) >= 0:
+            if (end - start - len(self.text[start:end].rstrip(b"\\"))) % 2 == 0:
+                break
+            start = end + 1
+        return end
 
     def _closing_quote(self, start: int, in_array: bool, seen: list[bytes] | None, short: bool) -> int:
         """A field of the event itself ends before a key that the event still lacks, so its text may hold JSON."""
@@ -137,9 +142,9 @@ class Mender:
 def _escaped(content: bytes) -> bytes:
     """A JSON string. Escapes are honoured only if every backslash starts one; else they are a path's."""
     text = content.decode(errors="replace")
-    if "\\" in text and "\\" not in _ESCAPE.sub("", text):
-        import json  # only it takes half a surrogate pair
-
-        text = json.loads('"' + _UNESCAPED.sub(lambda found: found[1] or f"\\u{ord(found[0]):04x}", text) + '"')
-        text = text.encode(errors="replace").decode()
+    parts = text.split("\\\\")
+    if "\\" in text and not any(map(_BAD_ESCAPE.search, parts)):
+        quoted = "\\\\".join(part.replace('\\"', '"').replace('"', '\\"') for part in parts)
+        # Only the standard parser takes control characters and half a surrogate pair.
+        text = json.loads(f'"{quoted}"', strict=False).encode(errors="replace").decode()
     return msgspec.json.encode(text)

@@ -15,7 +15,7 @@ import msgspec
 from graphprof.trace import limits
 from graphprof.trace.chrome import metadata
 from graphprof.trace.chrome.damage import Damage
-from graphprof.trace.chrome.events import Decode, Event, is_event
+from graphprof.trace.chrome.events import UNDECODABLE, Decode, Event, is_event
 from graphprof.trace.chrome.window import Window
 from graphprof.trace.source import HEAD_BYTES, Source
 
@@ -92,17 +92,17 @@ class EventStream:
 
     def _batch(self) -> Batch:
         window = self._window
-        window.find(_BETWEEN)
+        window.find(_EVENT_END)
         window.next_byte()
         if end := self._last_boundary():
             text = b"".join((b"[", memoryview(window.text)[window.position : end], b"]"))
             for decode in filter(None, (self.quick, _decode)):
-                with contextlib.suppress(ValueError):
+                with contextlib.suppress(*UNDECODABLE):
                     batch, window.position = Batch(text, decode(text)), end
                     return batch
         pieces: list[bytes] = []
-        stop = max(window.origin + end, window.offset + 1)
-        while not self.ended and window.offset < stop:
+        stop = max(window.origin + (end or len(window.text)), window.offset + 1)
+        while not self.ended and window.offset < stop and window.offset != self.pause_at:
             if piece := self._next_event():
                 pieces.append(piece)
         text = b"[%b]" % b",".join(pieces)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from graphprof.trace.chrome.events import Event
+from graphprof.trace.chrome.events import UNDECODABLE, Event
 from graphprof.trace.model import Floats, Ints, Mask
 
 _MAX_US = 4e15  # the year 2096; a start plus a length still fits int64 ns
@@ -34,7 +34,7 @@ def nanoseconds(numbers: Sequence[Raw], *, floor: bool = False) -> tuple[Ints, M
     text = (b"[%b]" % b",".join(numbers)).replace(b'"', b"")
     try:
         us = np.fromiter(_FLOATS.decode(text), np.float64)
-    except ValueError:
+    except UNDECODABLE:
         return _one_by_one(numbers, floor)
     size = np.abs(us).max(initial=0)
     if len(us) != len(numbers) or size >= _MAX_US:
