@@ -5,19 +5,21 @@ import gzip
 import io
 import os
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import IO, cast
 
 import msgspec
 
-from graphprof._errors import InputError
+from graphprof._errors import GraphprofWarning, InputError
 from graphprof._files import staged
 from graphprof._record import COUNTER_CATEGORY, OVERLAY_CATEGORY
 from graphprof.analysis.comparison import Comparison, ComparisonEvidence
 from graphprof.analysis.evidence import Evidence
 from graphprof.analysis.report import TraceReport
 from graphprof.api.analyze import Progress, StrPath, gather
+from graphprof.trace.chrome.metadata import WARNINGS_KEY
 from graphprof.trace.model import Trace
 from graphprof.trace.read import original_events
 from graphprof.views.export import chrome, columns, pftrace
@@ -26,7 +28,6 @@ from graphprof.views.export.names import NAME_CATEGORY, named
 from graphprof.views.export.overlay import is_from_log, overlay
 from graphprof.views.export.spool import Spool
 
-WARNINGS_KEY = "graphprof_warnings"
 _PERFETTO_NAMES = (".pftrace", ".perfetto-trace")
 _JSON_NAMES = (".json", ".json.gz")
 
@@ -84,19 +85,22 @@ def write_trace(
             pftrace.write(file, spool)
             return
         # The copy is valid JSON, so it would no longer show that events were lost.
-        warnings = {WARNINGS_KEY: msgspec.json.encode(trace.warnings)} if trace.warnings else {}
+        damage = {WARNINGS_KEY: msgspec.json.encode(trace.warnings)} if trace.warnings else {}
         with _compressed(file) if name.endswith(".gz") else contextlib.nullcontext(file) as output:
-            chrome.write(output, spool, metadata() | warnings, _host_test(trace))
+            chrome.write(output, spool, metadata() | damage, _host_test(trace))
 
 
 @contextlib.contextmanager
 def _events(trace: Trace) -> Iterator[tuple[Iterable[Entry], Callable[[], dict[str, bytes]]]]:
     """The trace's events, less an earlier overlay, and a way to get its top-level keys once they have been read."""
-    if trace.format == "nsys":
+    if trace.format == "nsys" or not os.path.isfile(trace.path):
+        if trace.format != "nsys":
+            message = (
+                f"{trace.path} cannot be read again, so the export has only the events and fields that were analysed."
+            )
+            warnings.warn(message, GraphprofWarning, stacklevel=1)
         yield columns.events(trace), lambda: columns.metadata(trace)
         return
-    if not os.path.isfile(trace.path):
-        raise InputError(trace.path, "must be read a second time to be exported, and is gone or not a regular file")
     replaced = {device for device, clock in trace.clocks.items() if is_from_log(clock)}
 
     def is_kept(entry: Entry) -> bool:

@@ -16,10 +16,10 @@ def bundle(result: Any) -> dict[str, Any]:
     The HTML holds the result twice. A viewer that trusts it runs the frame, which then hides the picture and text.
     One that does not removes the frame.
     """
-    setting = Setting(NOTEBOOK, noscript=False)
+    setting = Setting(NOTEBOOK, in_notebook=True)
     page = document(result, setting)
     text = str(result)
-    still = tag("div", map(picture.image, setting.scenes[:1]), tag("pre", text))
+    still = tag("div", map(picture.image, setting.scenes[:1]), tag("pre", text, style="white-space:pre;overflow:auto"))
     frame = tag(
         "iframe",
         title="graphprof",

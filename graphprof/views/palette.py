@@ -12,7 +12,7 @@ class Style(NamedTuple):
 STYLES = {
     "kernel": Style("GPU work", "#0072b2", "#3d9be0"),
     "copy": Style("Copy or memset", "#1b2f6b", "#b4c6ff"),
-    "exposed_comm": Style("Only communication", "#7a5cc6", "#a48bea"),
+    "exposed_comm": Style("Communication", "#c9bcf2", "#5b489e"),
     "graph_hidden": Style("Hidden graph work", "#3aa5e4", "#6cc4f5"),
     "cooldown": Style("Cooldown", "#009e73", "#22bd90"),
     "dataloader": Style("Idle: data loader", "#cc79a7", "#dc8fba"),

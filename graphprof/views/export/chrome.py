@@ -6,10 +6,11 @@ from typing import IO
 import msgspec
 import numpy as np
 
+from graphprof._record import OVERLAY_CATEGORY
 from graphprof.trace.chrome.events import trailing_integer
 from graphprof.trace.model import Ints
 from graphprof.views.export.events import Track, title
-from graphprof.views.export.spool import FLOW_PHASES, Spool
+from graphprof.views.export.spool import FLOW_PHASES, Spool, decoded
 
 # Perfetto reads a time as a double. That rounds nanoseconds since 1970 to this, and can push neighbours together.
 ROUNDING_NS = 256
@@ -54,5 +55,6 @@ def _events(spool: Spool, levels: Ints) -> Iterator[bytes]:
         if further not in named:
             named.add(further)
             name = spool.thread_names.get(original, f"Stream #{trailing_integer(tid)}")
-            yield title("thread", further, f"{name} (overlap {level})").text
+            is_ours = decoded(text).get("cat") == OVERLAY_CATEGORY  # and so is replaced by the next export
+            yield title("thread", further, f"{name} (overlap {level})", OVERLAY_CATEGORY if is_ours else "").text
         yield msgspec.json.encode({**_FIELDS.decode(text), "tid": further[1]})

@@ -23,16 +23,19 @@ class Spool:
         self._offsets = array("q", [0])
         self.process_names: dict[Any, str] = {}
         self.thread_names: dict[Track, str] = {}
-        tracks: Interner[Track] = Interner()
+        self.tracks: list[Track] = []
+        numbers: Interner[str] = Interner()
         phases: Interner[Any] = Interner()
         columns = array("q")
         for entry in entries:
             self._offsets.append(self._offsets[-1] + file.write(entry.text))
             times = (NO_TIME if time is None else time for time in (entry.start, entry.end))
-            columns.extend((tracks[entry.track], phases[entry.phase], *times))
+            number = numbers["{}/{}".format(*entry.track)]  # old traces write one tid as both 7 and "7"
+            if number == len(self.tracks):
+                self.tracks.append(entry.track)
+            columns.extend((number, phases[entry.phase], *times))
             if entry.phase == "M":
-                self._note_name(entry)
-        self.tracks = list(tracks)
+                self._note_name(entry._replace(track=self.tracks[number]))
         self._phases = dict(phases)
         self.track, self._phase, self.start, self.end = np.frombuffer(columns, np.int64).reshape(-1, 4).T
         self.slices = self.end != NO_TIME

@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from graphprof._units import duration, percent
 from graphprof.analysis.comparison import Comparison, StepTimes, TimeShare
-from graphprof.views.html.parts import Body, Setting, bar, muted, searchable, table, timeline, warnings
+from graphprof.views.html.parts import SHOWN_ROWS, Body, Setting, bar, searchable, table, timeline, warnings
 from graphprof.views.markup import Content, tag
 from graphprof.views.timeline.build import comparison_scene
 
@@ -16,7 +16,7 @@ def comparison_body(comparison: Comparison, setting: Setting) -> Body:
         columns = {noun: "", "Kernels": "number", "GPU time": "number", "Share": "number", "": ""}
         rows = [
             [
-                searchable(row.name, scene is not None),
+                searchable(row.name, scene is not None, kernel=noun == "Kernel"),
                 f"{row.kernels:,}",
                 duration(row.gpu_ns),
                 percent(row.share),
@@ -24,7 +24,7 @@ def comparison_body(comparison: Comparison, setting: Setting) -> Body:
             ]
             for row in shares
         ]
-        return table(title, columns, rows)
+        return table(title, columns, rows, SHOWN_ROWS // 2 if setting.in_notebook else SHOWN_ROWS)
 
     tables = [
         times("The graphed trace's kernel time, by op", "Op", comparison.ops, "origin"),
@@ -38,7 +38,6 @@ def comparison_body(comparison: Comparison, setting: Setting) -> Body:
         warnings(dict.fromkeys([*comparison.warnings, *(notice for side in sides for notice in side.warnings)])),
         _steps(comparison.step) if comparison.step else None,
         timeline(scene, setting),
-        muted(f"{percent(comparison.attributed_share)} of the graphed trace's recorded kernel time has a name."),
         tag("div", tables, class_="tables"),
     )
     return Body(" against ".join(PurePath(side.path).name for side in sides), comparison.headline, section)

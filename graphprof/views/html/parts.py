@@ -24,7 +24,7 @@ class Setting:
 
     budget: Budget
     export_url: Callable[[int], str] | None = None  # by index into Report.traces, where a server can export it
-    noscript: bool = True  # whether the page holds its own static pictures
+    in_notebook: bool = False  # which has its own static picture, and little room for tables
     scenes: list[Scene] = field(default_factory=list)  # filled with those that the page draws
 
 
@@ -80,11 +80,12 @@ def share_legend(
     return tag("div", keys, class_="legend")
 
 
-def searchable(name: str, linked: bool) -> Markup:
+def searchable(name: str, linked: bool, *, kernel: bool = False) -> Markup:
     """A kernel's or op's name. With a timeline, a click finds it there."""
-    if linked:
-        return tag("button", short_name(name), class_="link name", title=name, data_search=name)
-    return tag("span", short_name(name), class_="name", title=name)
+    text = short_name(name) if kernel else name
+    if linked and (kernel or not name.startswith("(")):  # "(no module)" is not in the trace
+        return tag("button", text, class_="link name", title=name, data_search=name)
+    return tag("span", text, class_="name", title=name)
 
 
 def table(
@@ -122,7 +123,7 @@ def timeline(scene: Scene | None, setting: Setting) -> Content:
         tag("button", "Show all", class_="button", data_action="home"),
     ]
     keys = "Wheel or W/S zooms · drag or A/D pans · double-click zooms to a slice · 0 shows all"
-    still = tag("noscript", picture.image(scene)) if setting.noscript else None
+    still = tag("noscript", picture.image(scene)) if not setting.in_notebook else None
     return tag(
         "div",
         tag("div", toolbar, class_="line"),

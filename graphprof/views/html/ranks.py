@@ -24,8 +24,8 @@ def standouts(ranks: Ranks) -> dict[int, str]:
     return roles
 
 
-def rank_overview(ranks: Ranks, sections: Collection[int]) -> Markup:
-    """`sections` are the traces that the page goes on to show."""
+def rank_overview(ranks: Ranks, sections: Collection[int], said: Collection[str]) -> Markup:
+    """`sections` are the traces that the page goes on to show, and `said` is text of it that need not be repeated."""
     roles = standouts(ranks)
     many = len(ranks.rows) > MAX_LISTED
     order = dict.fromkeys([*roles, *range(len(ranks.rows))]) if many else range(len(ranks.rows))
@@ -34,7 +34,7 @@ def rank_overview(ranks: Ranks, sections: Collection[int]) -> Markup:
     columns = {"GPU": "tight", "": "tight", "Time spent": "", "Computing": "number", "Span": "number"}
     return tag(
         "div",
-        _messages(ranks),
+        _messages(ranks, said),
         _chart(ranks, roles) if many else None,
         share_legend(largest, figures=False),
         table("", columns, rows, min(len(roles), MAX_LISTED // 2) if many else MAX_LISTED),
@@ -46,14 +46,14 @@ def _shares(row: RankRow) -> dict[str, float]:
     return {style: shares[style] for style in STYLES if style in shares}
 
 
-def _messages(ranks: Ranks) -> Markup:
+def _messages(ranks: Ranks, said: Collection[str]) -> Markup:
     late = {straggler.row for straggler in ranks.stragglers}
     messages = [("Straggler", "throttle", straggler.message) for straggler in ranks.stragglers]
     messages += [("Outlier", "queued", outlier.message) for outlier in ranks.outliers if outlier.row not in late]
     cards = [
         tag("div", tag("b", role), tag("span", message), class_=f"finding is-{style}")
         for role, style, message in messages
-        if message != ranks.headline
+        if not any(message in text for text in said)
     ]
     rest = cards[MAX_MESSAGES:]
     more = tag("details", tag("summary", f"{len(rest):,} more"), tag("div", rest, class_="findings")) if rest else None
@@ -97,7 +97,8 @@ def _chart(ranks: Ranks, roles: dict[int, str]) -> list[Markup]:
         tag(
             "span",
             marks[role][0],
-            class_=f"flag is-{marks[role][1]}",
+            tag("b", ranks.rows[row].label) if row == next(iter(roles)) else None,
+            class_=f"flag is-{marks[role][1]}" + " late" * (row > total / 2),
             style=f"left:{(row + 0.5) / total:.3%}",
             title=f"{ranks.rows[row].label}: {role}",
         )

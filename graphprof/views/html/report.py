@@ -26,7 +26,8 @@ def report_body(report: Report, setting: Setting) -> Body:
     errors = tag("div", errors, class_="warning") if errors else None
     if len(report.traces) == 1:
         trace = report.traces[0]
-        overview = rank_overview(report.ranks, ()) if report.ranks else None
+        said = [finding.message for finding in trace.findings]
+        overview = rank_overview(report.ranks, (), said) if report.ranks else None
         return Body(_subject(trace), trace.headline, [errors, overview, section(0)])
 
     chosen = _chosen(report)
@@ -42,7 +43,7 @@ def report_body(report: Report, setting: Setting) -> Body:
         for index in chosen
     ]
     subject = count(len(report.traces), "trace")
-    overview = rank_overview(report.ranks, chosen) if report.ranks else None
+    overview = rank_overview(report.ranks, chosen, [report.ranks.headline]) if report.ranks else None
     headline = report.ranks.headline if report.ranks else subject
     return Body(subject, headline, [errors, overview, sections, _left_out(report, chosen)])
 

@@ -42,7 +42,7 @@ def trace_section(trace: TraceReport, evidence: Evidence | None, setting: Settin
         else muted("This report holds no events for a timeline. `graphprof view` on the file draws one."),
         _perfetto(trace, export_url) if export_url else None,
         map(muted, trace.notes),
-        [_tables(device, origin, alone=len(trace.devices) == 1) for device in trace.devices],
+        [_tables(device, origin, folded=setting.in_notebook or len(trace.devices) > 1) for device in trace.devices],
     )
 
 
@@ -90,7 +90,7 @@ def _perfetto(trace: TraceReport, url: str) -> Markup:
     )
 
 
-def _tables(device: DeviceReport, origin: int | None, *, alone: bool) -> Content:
+def _tables(device: DeviceReport, origin: int | None, *, folded: bool) -> Content:
     linked, inferred = origin is not None, inferred_causes(device)
 
     def stretch(text: str, start: int, end: int) -> Content:
@@ -121,13 +121,18 @@ def _tables(device: DeviceReport, origin: int | None, *, alone: bool) -> Content
         table("Steps", {"Step": "", "Length": "number", "Time spent": "wide"}, steps),
         class_="tables",
     )
-    return tables if alone else tag("details", tag("summary", f"GPU {device.id}: kernels and gaps"), tables)
+    return tag("details", tag("summary", f"GPU {device.id}: kernels and gaps"), tables) if folded else tables
 
 
 def _kernels(device: DeviceReport, linked: bool) -> Content:
     columns = {"Kernel": "", "Calls": "number", "Time": "number", "Share": "number"}
     rows = [
-        [searchable(kernel.name, linked), f"{kernel.calls:,}", duration(kernel.total_ns), percent(kernel.share)]
+        [
+            searchable(kernel.name, linked, kernel=True),
+            f"{kernel.calls:,}",
+            duration(kernel.total_ns),
+            percent(kernel.share),
+        ]
         for kernel in device.top_kernels
     ]
     if any(kernel.full_clock_ns for kernel in device.top_kernels):

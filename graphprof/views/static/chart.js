@@ -7,7 +7,7 @@ function paintChart(painter, { series, limits: [low, high], unit, guide, top, he
     painter.box(brushes.colour("rule"), 1, 0, Math.round(y(value)), width, 1);
     painter.text(`${number(value)} ${unit}`, brushes.colour("muted"), -6, y(value) + shift, "right");
   }
-  if (guide) for (let x = 0; x < width; x += 8) painter.box(brushes.colour("muted"), 1, x, Math.round(y(guide[0])), 4, 1);
+  if (guide) paintGuide(painter, guide[1], Math.round(y(guide[0])), top);
   pen.save();
   pen.rect(0, top - 4, width, height + 8);
   pen.clip();
@@ -18,10 +18,12 @@ function paintChart(painter, { series, limits: [low, high], unit, guide, top, he
     else paintSteps(pen, points, y, line.shape === "area" ? y(0) : null);
   }
   pen.restore();
-  if (!guide) return;
-  const room = pen.measureText(guide[1]).width;
-  const level = y(guide[0]);
-  painter.plate(guide[1], "muted", width - room / 2 - 8, level + (level < top + 18 ? 9 : -9), room);
+}
+
+function paintGuide(painter, name, level, top) {
+  const muted = painter.brushes.colour("muted");
+  for (let x = 0; x < painter.width; x += 8) painter.box(muted, 1, x, level, 4, 1);
+  painter.text(name, muted, painter.width - 14, level + (level < top + 18 ? 10 : -10), "right");
 }
 
 /** The values in view and one on each side, gathered by the pixel column that they fall in. */

@@ -41,6 +41,7 @@ function turnWheel(timeline, event) {
   const sideways = event.shiftKey || Math.abs(across) > Math.abs(down);
   // Over the lane titles, or with the whole trace in view, the wheel still scrolls the page.
   if (time < timeline.from || (!sideways && down > 0 && timeline.to - timeline.from >= timeline.scene.span)) return;
+  if (event.isTrusted && !event.cancelable) return; // the page is already scrolling, and has only passed under the pointer
   event.preventDefault();
   if (sideways) timeline.pan((across || down) * timeline.step);
   else timeline.zoom(Math.exp(clamp(down, -300, 300) * (event.ctrlKey ? 0.01 : 0.003)), time);

@@ -16,18 +16,22 @@ function followTheme() {
 
 /** In a notebook or TensorBoard, the page around this frame sends its theme and is sent our height. */
 function followParent() {
-  const report = () => parent.postMessage({ graphprofHeight: Math.ceil(document.body.getBoundingClientRect().height) }, "*");
-  new ResizeObserver(report).observe(document.body);
+  new ResizeObserver(reportHeight).observe(document.body);
   addEventListener("message", ({ source, data }) => {
     if (source !== parent || typeof data?.graphprofDark !== "boolean") return;
     setTheme(data.graphprofDark);
-    report();
+    reportHeight();
   });
+}
+
+function reportHeight() {
+  if (parent !== window) parent.postMessage({ graphprofHeight: Math.ceil(document.body.getBoundingClientRect().height) }, "*");
 }
 
 async function startTimeline(root) {
   const timeline = new Timeline(root, await decodeScene(root.querySelector("script").textContent));
   timelines.push((root.timeline = timeline));
+  reportHeight();
   const link = (selector, act) => {
     for (const button of root.closest("section").querySelectorAll(selector)) {
       button.addEventListener("click", () => {

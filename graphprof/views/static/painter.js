@@ -56,7 +56,7 @@ class Painter {
   }
 
   ticks() {
-    const least = Math.max(110 * this.step, 1);
+    const least = Math.max(clamp(this.width / 5, 70, 110) * this.step, 1);
     const power = 10 ** Math.floor(Math.log10(least));
     const apart = [1, 2, 5, 10].map((factor) => factor * power).find((candidate) => candidate >= least);
     const first = Math.ceil(this.from / apart);

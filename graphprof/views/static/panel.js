@@ -2,7 +2,7 @@
 
 const ROW_HEIGHTS = { work: 30, slices: 16 }; // px
 const LANE_HEIGHTS = { shares: 28, chart: 60 };
-const LANE_GAPS = { chart: 12 };
+const LANE_GAPS = { chart: 14 };
 
 class Panel {
   constructor(group, timeline) {
@@ -26,6 +26,7 @@ class Panel {
     for (const lane of this.lanes) {
       lane.top = bottom + (LANE_GAPS[lane.kind] ?? (bottom && 5));
       lane.height = folded ? 18 : LANE_HEIGHTS[lane.kind] ?? ROW_HEIGHTS[lane.kind] * lane.rows.length;
+      if (group.lanes[0].kind === "chart") lane.height *= 2; // charts alone, as of a timer, have the room
       bottom = lane.top + lane.height;
     }
     this.height = bottom && bottom + 6;

@@ -19,6 +19,7 @@ class Timeline {
     this.earliest = Math.min(0, ...rows.map((row) => row.start[0])) - MARGIN * scene.span;
     this.latest = Math.max(scene.span, ...rows.map((row) => row.end.at(-1))) + MARGIN * scene.span;
     this.home();
+    this.draw(); // at once, for a frame out of sight gets no animation frames, and may still be printed
     connectControls(this, root, this.plot);
     new ResizeObserver(() => this.draw()).observe(this.plot);
   }

@@ -4,7 +4,9 @@ import numpy as np
 
 from graphprof._units import count, percent
 from graphprof.analysis.comparison import ComparisonEvidence
-from graphprof.analysis.evidence import DeviceEvidence, Evidence
+from graphprof.analysis.evidence import Evidence
+from graphprof.analysis.intervals import Intervals
+from graphprof.analysis.names import COLLECTIVE
 from graphprof.analysis.report import DeviceReport, Region
 from graphprof.trace.model import Ints, Trace, WorkKind
 from graphprof.views.palette import ALWAYS_INFERRED, STYLES
@@ -35,7 +37,7 @@ def gpu_group(
     """`names` puts a lane of ops above each stream."""
     columns = evidence.devices[device.id]
     regions = {kind: _regions(device, kind, labels) for kind in ("graph_hidden", "cooldown", "throttle")}
-    lanes = [_shares(device, columns, labels)]
+    lanes = [_shares(device, evidence, labels)]
     if len(regions["throttle"]):
         lanes.append(Lane("Throttling", "slices", [regions["throttle"]]))
     if len(columns.replay_start):
@@ -85,14 +87,25 @@ def _regions(device: DeviceReport, kind: str, labels: Labels) -> Row:
     return side_by_side(row, 1)[0]
 
 
-def _shares(device: DeviceReport, columns: DeviceEvidence, labels: Labels) -> Lane:
+def _shares(device: DeviceReport, evidence: Evidence, labels: Labels) -> Lane:
     inferred = inferred_causes(device)
     rows = []
+    if device.exposed_comm_ns and (alone := _only_collectives(evidence.trace, device.id)):
+        code = labels.code(STYLES["exposed_comm"].title, "exposed_comm", "Only collectives ran: sending, or waiting.")
+        rows.append(Row.alike(alone.start, alone.end, code))
     for cause, meaning in MEANINGS.items():
-        if idle := columns.idle.get(cause):
+        if idle := evidence.devices[device.id].idle.get(cause):
             code = labels.code(STYLES[cause].title, cause, meaning, inferred=cause in inferred)
             rows.append(Row.alike(idle.start, idle.end, code))
     return Lane("Time spent", "shares", rows, extent=(device.start_ns, device.end_ns))
+
+
+def _only_collectives(trace: Trace, device: int) -> Intervals:
+    work = trace.work
+    named = Labels.codes(work.name, lambda name: bool(COLLECTIVE.search(trace.names[name]))) > 0
+    collective, mine = named & (work.kind == WorkKind.KERNEL), work.device == device
+    comm, rest = (Intervals.union(work.start[rows], work.end[rows]) for rows in (mine & collective, mine & ~collective))
+    return comm - rest
 
 
 def _streams(trace: Trace, device: int, labels: Labels, names: ComparisonEvidence | None) -> list[Lane]:
@@ -117,7 +130,9 @@ def _streams(trace: Trace, device: int, labels: Labels, names: ComparisonEvidenc
 def _work_labels(trace: Trace, rows: Ints, labels: Labels) -> Ints:
     def code(key: int) -> int:
         name, kind = divmod(key, len(WorkKind))
-        return labels.code(short_name(trace.names[name]), _WORK_STYLES[WorkKind(kind)], trace.names[name])
+        text = trace.names[name]
+        style = "exposed_comm" if kind == WorkKind.KERNEL and COLLECTIVE.search(text) else _WORK_STYLES[WorkKind(kind)]
+        return labels.code(short_name(text), style, text)
 
     return labels.codes(trace.work.name[rows].astype(np.int64) * len(WorkKind) + trace.work.kind[rows], code)
 

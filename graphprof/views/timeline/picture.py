@@ -19,6 +19,7 @@ COLUMN = 2  # px; finer would only add bytes to every notebook
 HEIGHTS = {"shares": 24, "work": 20, "slices": 16, "chart": 48}
 LINE = 22
 CHARACTER = 6.2  # px, about
+PALE = ("op", "call", "exposed_comm")  # the styles that take dark text
 INK, MUTED = "#1f2328", "#59636e"
 
 
@@ -108,8 +109,8 @@ class _Picture:
         for row in [*reversed(lane.rows), None]:
             above, level = level, level - self._coverage(row, origin) if row else level * 0
             tops, bottoms = ((top + height - share.clip(0, 1) * height).round() for share in (above, level))
-            paint = self._paint(self.labels[row.label[0]] if row else Label("", "kernel"))
-            yield tag("path", d=bars(tops, bottoms), fill=paint)
+            if path := bars(tops, bottoms):
+                yield tag("path", d=path, fill=self._paint(self.labels[row.label[0]] if row else Label("", "kernel")))
 
     def _slices(self, row: Row, group: Group, top: int, height: int, bare: bool) -> Iterator[Markup]:
         """Painted as its longest slice is. Slices with room for their text get it, unless the row is `bare`."""
@@ -119,17 +120,16 @@ class _Picture:
             yield tag("path", d=bars(np.full(len(columns), top), top + columns * height), fill=paint, opacity=opacity)
         left, right = (LEFT + (time - group.origin) * (PLOT / self.scene.span) for time in (row.start, row.end))
         for index in [] if bare else np.flatnonzero(right - left > 60):
-            text, room = self.labels[row.label[index]].text, (right[index] - left[index]) / CHARACTER
+            label, room = self.labels[row.label[index]], (right[index] - left[index]) / CHARACTER
+            halo = {"stroke": "#fff", "stroke_width": 3, "paint_order": "stroke"} if label.inferred else {}
             yield tag(
                 "text",
-                text if len(text) <= room else text.partition(":")[0][: int(room)],
+                label.text if len(label.text) <= room else label.text.partition(": ")[0][: int(room)],
                 x=round((left[index] + right[index]) / 2),
                 y=top + height // 2 + 4,
                 text_anchor="middle",
-                fill=INK,
-                stroke="#fff",
-                stroke_width=3,
-                paint_order="stroke",
+                fill=INK if halo or label.style in PALE else "#fff",
+                **halo,
             )
 
     def _chart(self, lane: Lane, origin: int, top: int, height: int) -> Iterator[Markup]:
@@ -138,11 +138,15 @@ class _Picture:
             yield tag("text", f"{value:,g} {lane.unit}", x=LEFT - 6, y=y, fill=MUTED, text_anchor="end", font_size=9)
         yield tag("path", d=f"M{LEFT} {top}v{height}h{PLOT}", fill="none", stroke="#d1d9e0")
         for series in lane.series:
-            xs = (LEFT + ((series.time - origin) * (PLOT / self.scene.span)).clip(0, PLOT)).round().astype(int)
-            ys = (top + height * (high - series.value) / (high - low)).round()
+            first, stop = np.searchsorted(series.time, [origin, origin + self.scene.span + 1])
+            shown = slice(max(first - 1, 0), stop)
+            xs = (LEFT + ((series.time[shown] - origin) * (PLOT / self.scene.span)).clip(0)).round().astype(int)
+            ys = (top + height * (high - series.value[shown]) / (high - low)).round()
             dots = series.shape == "dots"
             path = _line(xs, ys, dots)
             colour = STYLES[series.style].light
+            if dots:
+                self.legend[series.name] = colour
             yield tag(
                 "path", d=path, fill="none", stroke=colour, stroke_width=4 if dots else 1.5, stroke_linecap="round"
             )

@@ -1,0 +1,138 @@
+"""Results in real notebooks: executed, saved, opened in JupyterLab and converted."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from browsing import Timeline, free_port, serving
+from drawn import HOSTILE, timing
+
+import graphprof
+from graphprof.views.timeline.build import NOTEBOOK
+
+nbformat = pytest.importorskip("nbformat")
+nbclient = pytest.importorskip("nbclient")
+
+NOTEBOOKS = sorted((Path(__file__).resolve().parents[2] / "notebooks").glob("*.ipynb"))
+
+
+def executed(notebook, folder, **options):
+    return nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": folder}}, **options).execute()
+
+
+def of_cells(*sources):
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    return nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)), metadata=kernel)
+
+
+def frames(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    return [output for output in outputs if "<iframe" in output.get("data", {}).get("text/html", "")]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_shipped_notebook_runs_and_is_saved_with_its_pictures(path):
+    saved = nbformat.read(path, 4)
+    assert len(frames(executed(nbformat.read(path, 4), path.parent))) == len(frames(saved)) > 0
+    assert path.stat().st_size < 1_000_000 and str(path.parents[1]) + "/" not in path.read_text()
+
+
+@pytest.fixture(scope="module")
+def two_results(hostile, samples):
+    paths = [hostile, samples / "gemm-throttle-recover.json.gz"]
+    return executed(of_cells(*(f"import graphprof\ngraphprof.analyze({str(path)!r})" for path in paths)), samples)
+
+
+@pytest.fixture(scope="module")
+def lab(two_results, tmp_path_factory):
+    pytest.importorskip("jupyterlab")
+    top = tmp_path_factory.mktemp("lab")
+    nbformat.write(two_results, top / "untrusted.ipynb")
+    trusted = nbformat.from_dict({**two_results, "metadata": {**two_results.metadata, "title": "trusted"}})
+    nbformat.write(trusted, top / "trusted.ipynb")
+    (top / "data").mkdir()
+    nbformat.sign.NotebookNotary(data_dir=str(top / "data")).sign(nbformat.read(top / "trusted.ipynb", 4))
+    url = f"http://127.0.0.1:{(port := free_port())}/lab"
+    flags = [
+        *(f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--allow-root", f"--ServerApp.root_dir={top}"),
+        *("--IdentityProvider.token=test", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    homes = {f"JUPYTER_{name}_DIR": str(top / name.lower()) for name in ("DATA", "CONFIG", "RUNTIME")}
+    with serving(
+        [sys.executable, "-m", "jupyterlab", *flags], f"{url}?token=test", top / "log", env={**os.environ, **homes}
+    ):
+        yield lambda name: f"{url}/workspaces/{name}/tree/{name}.ipynb?token=test"
+
+
+def check_both_are_live(page):
+    first, second = (Timeline(page, page.frame_locator("iframe[title=graphprof]").nth(index)) for index in (0, 1))
+    page.locator("img[alt=Timeline]").first.wait_for(state="hidden")
+    assert "hidden work" in first.details("Stream 7", 6e6)
+    lengths = first.length(), second.length()
+    first.wheel(-300)
+    assert first.length() < lengths[0] / 2 and second.length() == lengths[1]
+    first.frame.locator("summary", has_text="kernels and gaps").click()
+    assert HOSTILE in first.frame.locator("table").first.inner_text()
+    assert page.locator("img[src=x]").count() == first.frame.locator("img").count() == 0
+
+
+def test_jupyterlab_draws_a_trusted_notebook(lab, new_tab):
+    page = new_tab(viewport={"width": 1400, "height": 2000}).page
+    page.goto(lab("trusted"))
+    check_both_are_live(page)
+
+
+def test_jupyterlab_shows_picture_and_text_in_an_untrusted_one(lab, new_tab):
+    page = new_tab().page
+    page.goto(lab("untrusted"))
+    output = page.locator(".jp-OutputArea-output").first
+    output.locator("img[alt=Timeline]").wait_for()
+    assert output.locator("img").evaluate("(image) => image.decode().then(() => image.naturalHeight)") > 100
+    assert "graph launches hide" in output.inner_text() and HOSTILE in output.inner_text()
+    assert page.locator("iframe[title=graphprof]").count() == 0
+
+
+def test_outputs_survive_nbconvert(two_results, new_tab, tmp_path):
+    # Without the two scripts that nbconvert's own template fetches.
+    exporter = pytest.importorskip("nbconvert").HTMLExporter(mathjax_url="data:,", require_js_url="data:,")
+    (tmp_path / "converted.html").write_text(exporter.from_notebook_node(two_results)[0], encoding="utf-8")
+    page = new_tab().page
+    page.goto((tmp_path / "converted.html").as_uri())
+    check_both_are_live(page)
+
+
+def test_the_magic_profiles_a_cell(tmp_path):
+    pytest.importorskip("torch")
+    notebook = of_cells(
+        "%load_ext graphprof\nimport os, torch",
+        "%%graphprof -o 'my traces' --record-shapes\ntotal = torch.ones(3).sum()\ninside = os.environ.get('QD_GRAPH')",
+        "print(type(_).__name__, int(total), inside, os.environ.get('QD_GRAPH'))",
+        "%%graphprof\n1 / 0",
+        "%%graphprof --nonsense\nran = True",
+        "print(os.environ.get('QD_GRAPH'), 'ran' in dir())",
+    )
+    _, _, after, failed, misused, last = (
+        cell.outputs for cell in executed(notebook, tmp_path, allow_errors=True).cells
+    )
+    assert len(frames(notebook)) == 1 and after[0].text == "Report 3 0 None\n"
+    assert "aten::sum" in graphprof.analyze(tmp_path / "my traces")._evidence[0].trace.names
+    assert failed[-1].ename == "ZeroDivisionError" and "--nonsense" in json.dumps(misused)
+    assert last[0].text == "None False\n"
+
+
+def test_every_result_has_text_and_a_picture(comparison):
+    for result in (comparison, timing()):
+        output = result._repr_mimebundle_()
+        assert output["text/plain"] == str(result) and 'src="data:image/svg+xml' in output["text/html"]
+        assert HOSTILE not in output["text/html"]
+
+
+def test_a_large_trace_is_aggregated_to_keep_the_notebook_small(tmp_path):
+    event = '{"ph":"X","cat":"kernel","name":"k","pid":0,"tid":7,"ts":%d,"dur":%d}'
+    kernels = (event % (1000 + 20 * index, 1 + index * index % 17) for index in range(NOTEBOOK.work + 1))
+    (tmp_path / "large.json").write_text(f'{{"traceEvents": [{",".join(kernels)}]}}')
+    html = graphprof.analyze(tmp_path / "large.json")._repr_mimebundle_()["text/html"]
+    assert f"Aggregated: {NOTEBOOK.work + 1:,} GPU events" in html and len(html) < 2_000_000

@@ -1,0 +1,221 @@
+"""The HTML file, in real Chromium."""
+
+import base64
+import json
+from xml.etree import ElementTree
+
+import pytest
+from browsing import Timeline
+from drawn import HOSTILE, job, node, timing
+from program import Program, regions
+
+import graphprof
+from graphprof.api.analyze import with_evidence
+from graphprof.views.html import page
+from graphprof.views.html.document import document
+from graphprof.views.html.parts import Setting
+from graphprof.views.palette import STYLES
+from graphprof.views.timeline.build import Budget
+
+MS = 1_000_000
+
+
+@pytest.fixture
+def show(new_tab, tmp_path):
+    def opened(result, **options):
+        path = tmp_path / "report.html"
+        path.write_text(result if isinstance(result, str) else page(result))
+        tab = new_tab(**options)
+        tab.page.goto(path.as_uri())
+        return tab.page
+
+    return opened
+
+
+def middle(device, kind):
+    region = regions(device, kind)[0]
+    return (region.start_ns + region.end_ns) // 2 - device.start_ns
+
+
+def test_the_command_writes_a_page_that_draws_hidden_work_in_the_whitespace(cli, samples, whitespace, show, tmp_path):
+    assert cli("analyze", samples / "quadrants-graph.json.gz", "--html", tmp_path / "out.html").returncode == 0
+    tab = show((tmp_path / "out.html").read_text())
+    timeline, (device,) = Timeline(tab), whitespace.traces[0].devices
+    assert tab.inner_text("h1") == whitespace.traces[0].headline
+    at = middle(device, "graph_hidden")
+    assert timeline.colour("Stream 7", at) and not timeline.colour("Graph replays", at)
+    details = timeline.details("Stream 7", at)
+    assert f"≈{regions(device, 'graph_hidden')[0].iterations} iterations" in details and "Inferred" in details
+
+
+def test_wheel_drag_keys_and_buttons_move_the_view(whitespace, show):
+    tab = show(whitespace)
+    timeline = Timeline(tab)
+    whole = timeline.view()
+    spot = timeline.place("Time spent", 30 * MS)
+    timeline.wheel(-300, position=spot)
+    assert timeline.length() < (whole[1] - whole[0]) / 2
+    assert timeline.place("Time spent", 30 * MS)["x"] == pytest.approx(spot["x"], abs=1.5)
+
+    box = timeline.canvas.bounding_box()
+    tab.mouse.down()
+    tab.mouse.move(box["x"] + spot["x"] - 200, box["y"] + spot["y"])
+    tab.mouse.up()
+    assert timeline.place("Time spent", 30 * MS)["x"] == pytest.approx(spot["x"] - 200, abs=2)
+
+    length = timeline.length()
+    tab.keyboard.press("w")
+    start, end = timeline.view()
+    assert end - start == pytest.approx(length / 2)
+    tab.keyboard.press("ArrowLeft")
+    assert timeline.view()[0] < start
+    tab.get_by_role("button", name="Zoom out").click()
+    assert timeline.length() == pytest.approx(length)
+    tab.keyboard.press("0")
+    assert timeline.view() == whole
+
+
+def test_a_finding_zooms_to_its_evidence(whitespace, show):
+    tab = show(whitespace)
+    timeline, trace = Timeline(tab), whitespace.traces[0]
+    tab.locator("button.finding").first.click()
+    start, end = (time - trace.devices[0].start_ns for time in (trace.findings[0].start_ns, trace.findings[0].end_ns))
+    left, right = timeline.view()
+    assert left < start < end < right < left + 2 * (end - start)
+
+
+def test_search_counts_dims_and_jumps(show, tmp_path):
+    program = Program()
+    for name in ("gemm", "Softmax", "gemm", "softmax_backward"):
+        program.kernel(name, 1000 if name == "gemm" else 100)
+    tab = show(graphprof.analyze(program.save(tmp_path / "trace.json")))
+    timeline = Timeline(tab)
+    tab.get_by_role("searchbox").fill("SOFTMAX")
+    assert timeline.root.get_by_role("status").inner_text().startswith("2 GPU events, 200 us.")
+    assert timeline.colour("Stream 7", 1.05 * MS) == STYLES["kernel"].light != timeline.colour("Stream 7", 0.5 * MS)
+    for start in (1.0, 2.1, 1.0):
+        tab.get_by_role("searchbox").press("Enter")
+        left, right = timeline.view()
+        assert left < start * MS < right < left + MS
+    tab.get_by_role("button", name="gemm").first.click()
+    assert timeline.root.get_by_role("status").inner_text().startswith("2 GPU events, 2 ms.")
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_throttling_cooldowns_clock_and_power(throttled, show, theme):
+    tab = show(throttled, color_scheme=theme)
+    timeline, (device,) = Timeline(tab), throttled.traces[0].devices
+    hot, resting = middle(device, "throttle"), middle(device, "cooldown")
+    assert timeline.colour("Throttling", 50 * MS) == getattr(STYLES["throttle"], theme)
+    assert timeline.colour("Throttling", resting) is None
+    assert "cooldown: recovered" in timeline.details("Stream 7", resting)
+    assert "SM clock: 1,5" in timeline.details("SM clock", hot)
+    assert "power: 6" in timeline.details("Power", hot) or "power: 7" in timeline.details("Power", hot)
+    assert "slower than when cool: 1" in timeline.details("Kernel slowdown", hot)
+    tab.get_by_role("button", name="Light / dark").click()
+    assert timeline.colour("Throttling", 50 * MS) == getattr(
+        STYLES["throttle"], "dark" if theme == "light" else "light"
+    )
+
+
+def test_markup_in_names_stays_text(hostile, show):
+    tab = show(report := graphprof.analyze(hostile))
+    timeline, trace = Timeline(tab), report._evidence[0].trace
+    assert hostile.name in tab.inner_text("header") and HOSTILE in tab.inner_text("header")
+    tab.locator("button[data-search]", has_text=HOSTILE).first.click()
+    row = trace.work.name.tolist().index(trace.names.index(HOSTILE))
+    start, end = (int(time[row] - trace.work.start[0]) for time in (trace.work.start, trace.work.end))
+    timeline.root.evaluate("({timeline}, times) => timeline.reveal(...times)", [start, end])
+    assert timeline.details(f"Stream {trace.work.stream[row]}", (start + end) / 2).startswith(HOSTILE)
+    assert tab.locator("img").count() == 0
+
+
+def test_times_stay_exact_across_long_gaps(show, tmp_path):
+    program = Program()
+    program.kernel("first", 10)
+    program.wait(3600e6)
+    program.kernel("an hour later", 0.123)
+    report = graphprof.analyze(program.save(tmp_path / "trace.json"))
+    work = report._evidence[0].trace.work
+    read = "({timeline}) => timeline.scene.groups[0].lanes[1].rows.map((row) => [[...row.start], [...row.end]])"
+    rows = Timeline(show(report)).root.evaluate(read)
+    assert rows == [[(work.start - work.start[0]).tolist(), (work.end - work.start[0]).tolist()]]
+
+
+def test_above_its_budget_a_page_aggregates_and_says_so(samples, show):
+    report = graphprof.analyze(samples / "quadrants-eager.json.gz")
+    assert "Aggregated" not in page(report)
+    tab = show(document(report, Setting(Budget(work=2000, other=100_000))))
+    work = len(report._evidence[0].trace.work)
+    assert f"Aggregated: {work:,} GPU events are more than the 2,000" in tab.inner_text(".timeline")
+    drawn, counted = Timeline(tab).root.evaluate(
+        """({timeline}) => {
+            const rows = timeline.scene.groups[0].lanes.flatMap((lane) => lane.kind === "work" ? lane.rows : []);
+            const counts = rows.flatMap((row) => [...row.start].map((_, i) => row.count(i)));
+            return [counts.length, counts.reduce((sum, count) => sum + count)];
+        }"""
+    )
+    assert drawn <= 2000 and counted == work
+
+
+def test_a_comparison_has_graphed_above_eager_and_the_op_table(comparison, show):
+    tab = show(comparison)
+    Timeline(tab)
+    assert [title.split(" · ")[0] for title in tab.locator(".fold").all_inner_texts()] == ["Graphed"] * 2 + [
+        "Eager"
+    ] * 2
+    assert "Stream 7 ops" in tab.locator("canvas.lanes").first.get_attribute("aria-label")
+    assert "Op behind a kernel (inferred)" in tab.inner_text(".timeline")
+    assert tab.locator("button[data-search]").first.inner_text() == comparison.ops[0].name
+
+
+@pytest.mark.parametrize("steady", [True, False])
+def test_a_timing_has_its_samples_beside_the_clock(show, steady):
+    timeline = Timeline(show(timing(steady)))
+    assert "dropped: the clock was low: 1.6 ms" in timeline.details("One call", 240 * MS)
+    assert "1,500 MHz" in timeline.details("SM clock", 240 * MS)
+    assert ("kept: 1.376 ms" in timeline.details("One call", 60 * MS)) == steady
+
+
+def test_many_ranks_get_an_overview_and_timelines_for_a_few(show, tmp_path):
+    (job(tmp_path, 24, late=13) / "rank24.pt.trace.json").write_text("<html>")
+    tab = show(with_evidence(graphprof.analyze(tmp_path)))
+    assert "rank24.pt.trace.json" in tab.inner_text(".warning")
+    assert tab.locator(".ranks rect").count() == 24 and "rank 13" in tab.inner_text(".flag")
+    assert "Idle: data loader" in Timeline(tab).details("Time spent", 7 * MS)
+    tab.locator("tr", has_text="typical").get_by_role("button").click()
+    assert "Communication" in Timeline(tab, index=1).details("Time spent", 7 * MS)
+
+
+def test_eight_gpus_start_folded_and_a_finding_opens_its_own(show, tmp_path):
+    tab = show(graphprof.analyze(node(tmp_path / "node.json", 8, late=5)))
+    Timeline(tab)
+    assert tab.locator(".fold[aria-expanded=true]").count() == 0
+    tab.locator("button.finding").first.click()
+    assert tab.locator(".fold[aria-expanded=true]").all_inner_texts() == ["GPU 5"]
+
+
+def test_a_trace_with_no_gpu_work_shows_the_host(samples, show):
+    tab = show(graphprof.analyze(samples / "paddle-cpu.json.gz"))
+    assert "ProfilerStep#0" in Timeline(tab).details("Ops", 50 * MS)
+    assert "no kernel" in tab.inner_text(".warning")
+
+
+def test_a_saved_report_shows_findings_and_tables_alone(whitespace, show, tmp_path):
+    (tmp_path / "saved.json").write_text(json.dumps(whitespace.to_dict()))
+    tab = show(graphprof.analyze(tmp_path / "saved.json"))
+    assert whitespace.traces[0].findings[0].message in tab.inner_text(".findings")
+    assert tab.locator("table").count() and not tab.locator(".timeline, button.finding").count()
+
+
+def test_a_phone_needs_no_sideways_scrolling(throttled, show):
+    tab = show(throttled, viewport={"width": 380, "height": 800})
+    Timeline(tab)
+    assert tab.evaluate("document.documentElement.scrollWidth") == 380
+
+
+def test_without_scripts_a_picture_stands_in(hostile, show):
+    picture = show(graphprof.analyze(hostile), java_script_enabled=False).locator(".plot img")
+    assert picture.bounding_box()["height"] > 100
+    svg = ElementTree.fromstring(base64.b64decode(picture.get_attribute("src").partition(",")[2]))
+    assert {f"GPU 0 · {HOSTILE}", "hidden work", "Hidden graph work (inferred)", "10 ms"} <= set(svg.itertext())

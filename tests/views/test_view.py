@@ -1,0 +1,78 @@
+"""`graphprof view`, and its hand-over to the real Perfetto UI."""
+
+import gzip
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from urllib.parse import urlsplit
+
+import pytest
+from browsing import Timeline, fetch, query, serve_perfetto
+
+from graphprof.api.export import export_trace
+
+
+@pytest.fixture
+def server(samples, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    command = [sys.executable, "-m", "graphprof", "view", samples / "quadrants-graph.json.gz", "--no-browser"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env={**os.environ, "TMPDIR": str(scratch)}
+    ) as process:
+        try:
+            yield re.search(r"http://\S+", process.stdout.readline())[0]
+        finally:
+            process.send_signal(signal.SIGTERM)
+    assert process.returncode == 0 and not list(scratch.iterdir())
+
+
+def test_it_serves_only_its_own_routes_and_only_by_a_loopback_name(server):
+    assert urlsplit(server).hostname == "127.0.0.1"
+    assert fetch(server)[0] == fetch(server, Host="localhost:8000")[0] == 200
+    assert json.loads(gzip.decompress(fetch(server + "export/0")[1]))["traceEvents"]
+    for route in ("export/1", "export/-1", "export/0/..", "../pyproject.toml", "pyproject.toml"):
+        assert fetch(server + route)[0] == 404
+    for host in ("example.invalid", "127.0.0.1.example.invalid", ""):
+        assert fetch(server, Host=host)[0] == fetch(server + "export/0", Host=host)[0] == 403
+
+
+def test_a_taken_port_and_a_bad_file_are_explained(server, cli, samples, tmp_path):
+    taken = cli("view", samples / "quadrants-graph.json.gz", "--no-browser", "--port", urlsplit(server).port)
+    assert taken.returncode == 2 and "choose another --port" in taken.stderr
+    missing = cli("view", tmp_path / "missing.json", "--no-browser")
+    assert missing.returncode == 2 and "missing.json" in missing.stderr and not missing.stdout
+
+
+def test_the_button_hands_the_trace_to_perfetto_which_reads_both_formats_whole(
+    server, new_tab, samples, whitespace, tmp_path
+):
+    """Perfetto drops three kernels of the original file, which overlap others on their stream."""
+    tab = new_tab()
+    serve_perfetto(tab.context)
+    tab.page.goto(server)
+    Timeline(tab.page)
+    assert not tab.outside
+    with tab.page.expect_popup() as opened:
+        tab.page.get_by_role("button", name="Open in Perfetto").click()
+    perfetto = opened.value
+    work = whitespace._evidence[0].trace.work
+    hidden = [(region.start_ns, region.end_ns) for region in whitespace.traces[0].devices[0].regions]
+
+    def check(title):
+        perfetto.wait_for_function("(title) => window.app?.trace?.traceInfo.traceTitle.includes(title)", arg=title)
+        times = "select ts || ' ' || (ts + dur) from slice where {} order by ts, dur"
+        for where, expected in [
+            ("category in ('kernel', 'gpu_memcpy', 'gpu_memset')", sorted(zip(work.start, work.end, strict=True))),
+            ("name like 'hidden work%(inferred)'", hidden),
+        ]:
+            assert query(perfetto, times.format(where)) == [(f"{start} {end}",) for start, end in expected]
+        assert query(perfetto, "select name from stats where severity != 'info' and value > 0") == []
+
+    check("quadrants-graph")
+    export_trace(samples / "quadrants-graph.json.gz", tmp_path / "native.pftrace")
+    perfetto.set_input_files("input.trace_file", tmp_path / "native.pftrace")
+    check("native.pftrace")
+    tab.outside.clear()  # Perfetto's own analytics, which were blocked
