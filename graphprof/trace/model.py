@@ -131,3 +131,4 @@ class Trace:
     record: SessionRecord | None = None  # where graphprof.session() wrote the file
     clocks: Mapping[int, ClockLog] = field(default_factory=dict)  # by device
     warnings: tuple[Notice, ...] = ()
+    holes: tuple[tuple[int, int], ...] = ()  # stretches whose events were dropped, launch calls and all

@@ -108,6 +108,7 @@ def test_an_event_beyond_repair_is_counted(tmp_path):
     trace = read_bytes(tmp_path, text(steps(3), None).replace(b'"ts": 1100, "dur": 10, "args": {', b"\0" * 30))
     assert trace.work.start.tolist() == [1_000_000, 1_200_000]
     assert trace.warnings[0].message.startswith("Dropped 1 event beyond repair")
+    assert trace.holes == ((1_090_000, 1_180_000),)
 
 
 @pytest.mark.parametrize("category", [b'""', b"null", b"", b'"ker\xffel"'])

@@ -1,8 +1,13 @@
 """A tally of what was wrong with a file's JSON."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Raw
 
 from graphprof._units import count
+from graphprof.trace.chrome.events import Event
+from graphprof.trace.chrome.timing import nanoseconds
 from graphprof.trace.model import Notice
 
 
@@ -15,11 +20,33 @@ class Damage:
     bad_metadata: bool = False
     second_trace: bool = False
     gzip_fault: str = ""
+    # Profilers write each kind of event in about the order of time, so dropped events lie between their neighbours.
+    around_drops: list[bytes | None] = field(default_factory=list)  # `ts` values in file order, with None for a drop
+
+    def saw(self, events: Sequence[Event], *, then_dropped: bool) -> None:
+        self.events += len(events)
+        stamps = self.around_drops
+        if events:
+            if len(stamps) > 1 and stamps[-1] is not None and stamps[-2] is not None:
+                stamps.pop()  # it was the latest, and no drop followed it
+            if not stamps or stamps[-1] is None:
+                stamps.append(bytes(events[0].ts))
+            stamps.append(bytes(events[-1].ts))
+        if then_dropped and stamps[-1:] != [None]:
+            stamps.append(None)
+
+    def holes(self) -> tuple[tuple[int, int], ...]:
+        stamps = self.around_drops
+        if None not in stamps:
+            return ()
+        times, known = nanoseconds([Raw(stamp or b"null") for stamp in stamps])
+        drops = (at for at in range(1, len(stamps) - 1) if stamps[at] is None and known[at - 1] and known[at + 1])
+        return tuple((int(times[at - 1]), int(times[at + 1])) for at in drops if times[at - 1] < times[at + 1])
 
     def absorb(self, later: "Damage") -> None:
-        for field in fields(self):
-            ours, theirs = getattr(self, field.name), getattr(later, field.name)
-            setattr(self, field.name, ours + theirs if field.type is int else ours or theirs)
+        for name, ours in vars(self).items():
+            theirs = getattr(later, name)
+            setattr(self, name, ours or theirs if isinstance(ours, bool | str) else ours + theirs)
 
     def notices(self) -> list[Notice]:
         found = {}

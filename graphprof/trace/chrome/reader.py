@@ -45,7 +45,7 @@ def read(path: str, source: Source, details: bool, second_core: bool) -> Trace:
     codes = {notice.code for notice in notices}
     inherited: list[Notice] = lookup(stream.metadata, WARNINGS_KEY, list[Notice]) or []
     notices += [notice for notice in inherited if notice.code not in codes]
-    return Trace(path, dialect.format, **fields, **described, warnings=tuple(notices))
+    return Trace(path, dialect.format, **fields, **described, warnings=tuple(notices), holes=stream.damage.holes())
 
 
 def _why_empty(codes: set[str], has_events: bool) -> str:

@@ -50,8 +50,9 @@ class EventStream:
     def __iter__(self) -> Iterator[Batch]:
         try:
             while not self.ended and self._window.offset != self.pause_at:
+                dropped = self.damage.dropped
                 batch = self._batch()
-                self.damage.events += len(batch.events)
+                self.damage.saw(batch.events, then_dropped=self.damage.dropped > dropped)
                 yield batch
         except RecursionError:
             raise limits.too_deep() from None
@@ -103,8 +104,11 @@ class EventStream:
         pieces: list[bytes] = []
         stop = max(window.origin + (end or len(window.text)), window.offset + 1)
         while not self.ended and window.offset < stop and window.offset != self.pause_at:
+            dropped = self.damage.dropped
             if piece := self._next_event():
                 pieces.append(piece)
+            if self.damage.dropped > dropped:  # its place among the events is what dates it
+                break
         text = b"[%b]" % b",".join(pieces)
         return Batch(text, _decode(text))
 
