@@ -38,11 +38,10 @@ def main():
     graphed = peak_reserved_mib(step)
     with graphprof.no_graphs():
         ungraphed = peak_reserved_mib(step)
-    afterwards = peak_reserved_mib(step)
 
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}: peak reserved memory")
-    for name, mib in (("graphs on", graphed), ("graphs off", ungraphed), ("on again, cache emptied", afterwards)):
-        print(f"  {name:<24}{mib:8.0f} MiB  {mib / graphed:.2f}x")
+    for name, mib in (("graphs on", graphed), ("graphs off", ungraphed)):
+        print(f"  {name:<12}{mib:8.0f} MiB  {mib / graphed:.2f}x")
 
 
 if __name__ == "__main__":

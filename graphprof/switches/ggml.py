@@ -22,12 +22,13 @@ _GPU_BACKEND = re.compile(rb"/libggml-(cuda|hip|musa|sycl|cann)")
 def _loaded_backend() -> str | None:
     """Bindings have many names, so look for the library itself."""
     try:
-        found = _GPU_BACKEND.search(Path("/proc/self/maps").read_bytes())
+        libraries = Path("/proc/self/maps").read_bytes()
     except OSError:
-        found = None
-    if found:
-        return found[1].decode()
-    return "cuda" if imported("llama_cpp") else None
+        libraries = b""
+    if b"/libggml" not in libraries and not imported("llama_cpp"):
+        return None
+    found = _GPU_BACKEND.search(libraries)
+    return found[1].decode() if found else "cuda"  # a backend may also be linked in, or loaded later
 
 
 def _started_off(backend: str) -> bool:

@@ -82,6 +82,7 @@ def is_held() -> bool:
 
 def refusals() -> list[str]:
     """A sentence for each held switch that has let replay go on."""
+    _board.refresh()
     return [f"{flip.name}: {flip.status[1]}" for flip in tuple(_board.flips) if flip.declined]
 
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from graphprof._errors import InputError
 from graphprof.switches.flip import RUN_ADVICE, Flip
 from graphprof.switches.imports import imported
 from graphprof.switches.switch import Advice, Release, Switch
@@ -21,15 +20,12 @@ def _flags(environ: Mapping[str, str]) -> str:
         return flags
     try:  # XLA takes anything else for the name of a file of flags
         return " ".join(Path(flags).read_text().splitlines()).strip()
-    except (OSError, UnicodeError) as error:
-        raise InputError(flags, "XLA_FLAGS holds neither --flags nor the name of a readable file of them") from error
+    except (OSError, UnicodeError):
+        return flags  # for XLA to complain of, if the command uses it
 
 
 def _is_off(environ: Mapping[str, str]) -> bool:
-    try:
-        return _SETTING.findall(_flags(environ))[-1:] in ([""], ["''"], ['""'])
-    except InputError:
-        return False
+    return _SETTING.findall(_flags(environ))[-1:] in ([""], ["''"], ['""'])
 
 
 def _variables(environ: Mapping[str, str]) -> dict[str, str]:
@@ -42,7 +38,10 @@ def _observe(flip: Flip) -> None:
     if _is_off(os.environ):
         flip.done("XLA_FLAGS already turns command buffers off, provided that it was set before XLA started.")
     else:
-        flip.decline(f"XLA reads its graph switch once and keeps it, so it was left alone. {RUN_ADVICE}")
+        flip.decline(
+            f"XLA reads its graph switch once and keeps it, so it was left alone. {RUN_ADVICE} "
+            "A program that sets XLA_FLAGS must add to what is there."
+        )
 
 
 def _advise(_: Release, environ: Mapping[str, str]) -> Advice:

@@ -226,16 +226,15 @@ def test_run_traces_an_unmodified_script(name, package, tmp_path):
 def test_run_traces_a_window_of_a_torchrun_worker(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(
-        f"import os, sys; sys.path.insert(0, {str(PROGRAMS)!r})\n"
-        "import compiled\n"
-        "step = compiled.make()\n"
+        "import os, sys, time, torch\n"
+        "x = torch.zeros(8, device='cuda')\n"
         "while not any(name.endswith('.gz') for name in os.listdir(sys.argv[1])):\n"
-        "    step()\n"
-        "print(step())\n"
+        "    x.add_(1).sum().item()\n"
+        "    time.sleep(0.01)\n"
+        "print(x[0].item())\n"
     )
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--rdzv-endpoint=127.0.0.1:0", "--rdzv-backend=c10d"]
     window = ["--trace", tmp_path, "--delay", "2", "--duration", "0.5"]
-    result_of(start(*RUN, *window, "--", *torchrun, "--local-addr=127.0.0.1", script, tmp_path))
+    steps = result_of(start(*RUN, *window, "--", *torchrun, "--local-addr=127.0.0.1", script, tmp_path))
     (recording,) = map(Recording, tmp_path.glob("*.gz"))
-    assert recording.launches == 0
-    assert recording.kernels
+    assert 0 < recording.kernels.total() < 2 * steps  # two kernels a step, and only some of the steps

@@ -129,6 +129,19 @@ def test_the_switches_reach_a_python_without_graphprof(tmp_path):
     assert (done.stdout, done.stderr) == ("True\n", "")
 
 
+def test_the_switches_reach_torchrun_workers(tmp_path):
+    pytest.importorskip("torch.distributed.run")
+    (tmp_path / "worker.py").write_text(IS_HELD)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    done = start([*torchrun, "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", tmp_path / "worker.py"])
+    assert done.stdout.count("True") == 2
+
+
+def test_a_program_that_undoes_a_variable_is_told_at_exit():
+    source = "import os, sys, types; sys.modules['jaxlib'] = types.ModuleType('jaxlib'); os.environ['XLA_FLAGS'] = ''"
+    assert "must add to what is there" in start([sys.executable, "-c", source]).stderr
+
+
 @pytest.fixture
 def trace(cli, tmp_path):
     """Runs a script under --trace. Returns the process, and the event names of each trace."""
@@ -171,6 +184,28 @@ def test_trace_keeps_to_its_window_and_the_script_goes_on(trace):
     done, (names,) = trace(source, "--delay", "1", "--duration", "0.5")
     assert (done.returncode, done.stdout) == (0, "finished\n")
     assert names & {"aten::sin", "aten::cos", "aten::tan"} == {"aten::cos"}
+
+
+def test_a_window_that_opens_inside_compiled_code_is_not_compiled(trace):
+    source = """
+        import glob, torch
+        graphs = []
+
+        @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph)
+        def step(x):
+            y = x.mm(x)
+            torch._dynamo.graph_break()
+            return y.cos()
+
+        x = torch.ones(500, 500)
+        step(x)
+        while not glob.glob("out/*.gz"):
+            step(x)
+        print(len(graphs), any("profiler" in graph.code for graph in graphs))
+    """
+    done, _ = trace(source, "--delay", "4", "--duration", "0.5")
+    assert (done.returncode, done.stdout) == (0, "2 False\n")
+    assert "saved" in done.stderr
 
 
 def test_trace_is_saved_when_the_job_is_terminated(trace):

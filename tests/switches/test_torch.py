@@ -25,6 +25,9 @@ class NativeGraph:
 
 
 class Graph(NativeGraph):
+    def __init__(self, **options):
+        pass
+
     def replay(self):
         super().replay()
 
