@@ -7,8 +7,9 @@ import shutil
 import tempfile
 import threading
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from socketserver import ThreadingTCPServer
 from typing import Any
 
 from graphprof._errors import GraphprofError
@@ -21,10 +22,10 @@ LOOPBACK = "127.0.0.1"
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 
 
-class Viewer(ThreadingHTTPServer):
-    """Listens once made. Port 0 takes a free one."""
+class Viewer(ThreadingTCPServer):
+    """Listens once made. Port 0 takes a free one. Not an HTTPServer, which asks DNS for its own name."""
 
-    allow_reuse_port = False
+    allow_reuse_address = daemon_threads = True
 
     def __init__(self, report: Report, port: int = 0) -> None:
         self.report = report
@@ -39,7 +40,7 @@ class Viewer(ThreadingHTTPServer):
 
     @property
     def url(self) -> str:
-        return f"http://{LOOPBACK}:{self.server_port}/"
+        return f"http://{LOOPBACK}:{self.server_address[1]}/"
 
     def exported(self, index: int) -> Path:
         """Written when first asked for: most views never need it, and it takes longer than the analysis."""

@@ -10,7 +10,7 @@ from graphprof.views import palette
 
 # Each may use those before it. They share one scope, which the page keeps to itself.
 SCRIPTS = (
-    *("format", "payload", "brushes", "chart", "painter", "panel"),
+    *("format", "payload", "brushes", "painter", "chart", "lanes", "panel"),
     *("hover", "search", "controls", "timeline", "perfetto", "main"),
 )
 

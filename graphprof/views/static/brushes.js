@@ -23,12 +23,14 @@ class Brushes {
     return inferred ? this.remembered(`hatched ${style}`, () => this.hatched(this.colour(style))) : this.colour(style);
   }
 
+  channels(style) {
+    return this.remembered(`channels ${style}`, () => this.colour(style).match(/\w\w/g).map((hex) => parseInt(hex, 16)));
+  }
+
   /** Black or white, whichever can be read on the style's colour. */
   textOn(style) {
-    return this.remembered(`on ${style}`, () => {
-      const [red, green, blue] = this.colour(style).match(/\w\w/g).map((hex) => parseInt(hex, 16));
-      return 0.3 * red + 0.59 * green + 0.11 * blue > 125 ? "#111111" : "#ffffff";
-    });
+    const [red, green, blue] = this.channels(style);
+    return 0.3 * red + 0.59 * green + 0.11 * blue > 125 ? "#111111" : "#ffffff";
   }
 
   hatched(colour) {

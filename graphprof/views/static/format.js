@@ -3,8 +3,10 @@
 const UNITS = [[1e9, "s"], [1e6, "ms"], [1e3, "us"], [1, "ns"]];
 
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
-const number = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 4 });
-const counted = (count, noun) => `${count.toLocaleString("en-US")} ${noun}${count === 1 ? "" : "s"}`;
+// Not toLocaleString, which alone would take most of a frame's time.
+const grouped = (value) => String(value).replace(/\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","));
+const number = (value) => grouped(Number(value.toPrecision(4)));
+const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 const percent = (share) => (share < 0.005 ? "<1%" : `${Math.round(share * 100)}%`);
 const unitFor = (ns) => UNITS.find(([scale]) => Math.abs(ns) >= scale) ?? UNITS.at(-1);
 

@@ -1,12 +1,6 @@
-// Draws one frame of one canvas. x is in CSS px from the left edge of the plot.
+// The pen for one frame of one canvas, and what all canvases share. x is in CSS px from the left edge of the plot.
 
-const WIDE = 3; // px; a narrower slice only shades the column that it is in
-const TEXT_ROOM = 36; // px
 const LINE = 14; // px
-const FAINTEST = 0.45; // so that one short kernel in a long trace can still be seen
-const DIMMED = 0.13; // what a search did not find
-const SAMPLED = 4; // of the slices in a column, to choose its colour
-const SHADES = 4; // few, so that neighbouring columns can share a rectangle
 
 class Painter {
   constructor(canvas, height, timeline) {
@@ -89,80 +83,5 @@ class Painter {
     this.box(paper, 0.45, 0, 0, left, this.height);
     this.box(paper, 0.45, right, 0, this.width - right, this.height);
     for (const x of [left - 1, right]) if (x >= 0 && x < this.width) this.box(ink, 0.8, x, 0, 1, this.height);
-  }
-
-  lane(lane) {
-    this.text(lane.title, this.brushes.colour("ink"), 12 - this.gutter, lane.top + lane.height / 2, "left", this.gutter - 18);
-    if (lane.kind === "chart") return paintChart(this, lane);
-    if (lane.kind === "shares") return this.shares(lane);
-    const each = lane.height / lane.rows.length;
-    lane.rows.forEach((row, level) => this.row(row, lane.top + level * each, each - 1, { searched: true }));
-  }
-
-  /** Each column is split by where its time went: work from the bottom, then each cause. */
-  shares({ rows, extent, top, height }) {
-    const [left, right] = extent.map((time) => this.x(time));
-    const level = new Float32Array(this.width).map((_, x) => clamp(right - x, 0, 1) - clamp(left - x, 0, 1));
-    for (const row of [...rows.toReversed(), null]) {
-      const fill = this.brushes.fill(row ? this.labels[row.label[0]] : { style: "kernel" });
-      const share = row ? row.columns(this.from, this.step, this.width).share : level.slice();
-      for (let x = 0, since = 0, high = 0, low = 0; x <= this.width; x++) {
-        const upper = Math.round(level[x] * height);
-        const lower = Math.round((level[x] - share[x]) * height);
-        if (x < this.width) level[x] -= share[x];
-        if (upper === high && lower === low) continue;
-        if (high > low) this.box(fill, 1, since, top + height - high, x - since, high - low);
-        [since, high, low] = [x, upper, lower];
-      }
-    }
-  }
-
-  /** `faint` rows are a tint behind something else; `searched` ones dim what a search did not find. */
-  row(row, top, height, { faint = false, searched = false }) {
-    const { share, first } = row.columns(this.from, this.step, this.width);
-    const wanted = searched && this.wanted;
-    const found = wanted && row.found ? row.columns(this.from, this.step, this.width, row.found).share : null;
-    const strength = faint ? 0.13 : 1;
-    const wide = [];
-    for (let x = 0, since = 0, runFill = null, runAlpha = 0; x <= this.width; x++) {
-      const i = first[x];
-      let alpha = 0;
-      let fill = null;
-      if (x < this.width && i < row.length && row.start[i] < this.from + (x + 1) * this.step) {
-        if (row.end[i] - row.start[i] < WIDE * this.step) {
-          const covered = found?.[x] > 0 ? 1 : Math.round(Math.min(share[x], 1) * SHADES) / SHADES;
-          alpha = wanted && !(found?.[x] > 0) ? DIMMED : FAINTEST + (1 - FAINTEST) * covered;
-          fill = this.fillOf(row.label[row.longest(i, Math.min(first[x + 1], i + SAMPLED))], faint);
-        } else if (wide.at(-1) !== i) wide.push(i);
-      }
-      if (alpha === runAlpha && fill === runFill) continue;
-      if (runAlpha) this.box(runFill, runAlpha * strength, since, top, x - since, height);
-      [since, runFill, runAlpha] = [x, fill, alpha];
-    }
-    for (const i of wide) {
-      const alpha = wanted && !wanted[row.label[i]] ? DIMMED : FAINTEST + (1 - FAINTEST) * row.fill(i);
-      this.slice(row, i, top, height, alpha * strength, faint);
-    }
-  }
-
-  fillOf(code, faint) {
-    return faint ? this.brushes.colour(this.labels[code].style) : this.brushes.fill(this.labels[code]);
-  }
-
-  slice(row, i, top, height, alpha, faint) {
-    const label = this.labels[row.label[i]];
-    const left = Math.max(Math.round(this.x(row.start[i])), 0);
-    const right = Math.min(Math.round(this.x(row.end[i])), this.width);
-    const touches = i + 1 < row.length && this.x(row.start[i + 1]) < right + 1;
-    const width = right - left - (touches && row.count(i) === 1 ? 0.6 : 0);
-    this.box(this.fillOf(row.label[i], faint), alpha, left, top, width, height);
-    if (alpha < FAINTEST || width < TEXT_ROOM) return;
-    const room = width - 10;
-    const lines = this.fitted(row.count(i) > 1 ? `${counted(row.count(i), "event")} merged` : label.text, room, height);
-    lines.forEach((text, line) => {
-      const y = top + height / 2 + (line - (lines.length - 1) / 2) * LINE;
-      if (label.inferred) this.plate(text, "ink", left + width / 2, y, room);
-      else this.text(text, this.brushes.textOn(label.style), left + width / 2, y, "center", room);
-    });
   }
 }

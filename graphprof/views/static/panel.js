@@ -45,8 +45,8 @@ class Panel {
     if (!this.height) return;
     const painter = new Painter(this.canvas, this.height, this.timeline);
     painter.grid();
-    for (const band of this.bands) painter.row(band.row, ...this.reach(band), { faint: band.faint });
-    for (const lane of this.lanes) painter.lane(lane);
+    for (const band of this.bands) paintRow(painter, band.row, ...this.reach(band), { faint: band.faint });
+    for (const lane of this.lanes) paintLane(painter, lane);
     if (this.timeline.spotlight) painter.spotlight(this.timeline.spotlight);
   }
 

@@ -21,9 +21,17 @@ function fromBase64(text) {
   return bytes;
 }
 
-/** The first index from `low` on whose value is above `value`. */
-function firstAbove(sorted, value, low = 0) {
-  let high = sorted.length;
+function fromPlanes(bytes, offset, planes, length) {
+  const values = new Uint32Array(length);
+  for (let plane = 0; plane < Math.min(planes, 4); plane++) {
+    const digits = bytes.subarray(offset + plane * length);
+    for (let i = 0, shift = 8 * plane; i < length; i++) values[i] |= digits[i] << shift;
+  }
+  return values;
+}
+
+/** The first index from `low` to `high` whose value is above `value`. */
+function firstAbove(sorted, value, low = 0, high = sorted.length) {
   while (low < high) {
     const middle = (low + high) >>> 1;
     if (sorted[middle] > value) high = middle;
@@ -36,26 +44,19 @@ function firstAbove(sorted, value, low = 0) {
 class Row {
   constructor(stored, bytes) {
     const length = (this.length = stored.length);
-    const column = (place, Type) => {
-      if (!place) return null;
-      const [offset, planes] = place;
-      const values = new Type(length);
-      for (let plane = 0; plane < planes; plane++) {
-        const weight = 256 ** plane;
-        const first = offset + plane * length;
-        for (let i = 0; i < length; i++) values[i] += bytes[first + i] * weight;
-      }
-      return values;
-    };
-    const start = (this.start = column(stored.gap, Float64Array));
-    const end = (this.end = column(stored.duration, Float64Array));
+    const column = (place, skipped = 0) => place && fromPlanes(bytes, place[0] + skipped * length, place[1] - skipped, length);
+    // A time may need more than 32 bits: the planes past the fourth make a second column.
+    const [gap, lasts] = [column(stored.gap), column(stored.duration)];
+    const [longGap, lastsLong] = [column(stored.gap, 4), column(stored.duration, 4)];
+    const start = (this.start = new Float64Array(length));
+    const end = (this.end = new Float64Array(length));
     for (let i = 0, time = stored.first; i < length; i++) {
-      start[i] += time;
-      time = end[i] += start[i];
+      start[i] = time += gap[i] + longGap[i] * 2 ** 32;
+      end[i] = time += lasts[i] + lastsLong[i] * 2 ** 32;
     }
-    this.label = column(stored.label, Uint32Array);
-    this.counts = column(stored.count, Uint32Array);
-    this.fills = column(stored.fill, Uint8Array);
+    this.label = column(stored.label);
+    this.counts = column(stored.count);
+    this.fills = column(stored.fill);
     this.total = this.runningTotal(null);
     this.found = null; // the same for the slices that a search found
   }
@@ -91,9 +92,15 @@ class Row {
     const { start, end, length } = this;
     const share = new Float32Array(width);
     const first = new Uint32Array(width + 1);
-    for (let x = 0, i = 0, earlier = 0; x <= width; x++) {
+    for (let x = 0, i = 0, earlier = 0, stride = 1; x <= width; x++) {
       const time = from + x * step;
-      if (i < length && end[i] <= time) i = firstAbove(end, time, i);
+      if (i < length && end[i] <= time) {
+        // Columns hold about as many slices as their neighbours, and searching nearby stays in the CPU's cache.
+        while (i + stride < length && end[i + stride] <= time) stride *= 2;
+        const next = firstAbove(end, time, i, Math.min(i + stride, length));
+        stride = next - i + 1;
+        i = next;
+      }
       let before = total[i];
       if (i < length && start[i] < time) before += ((total[i + 1] - before) * (time - start[i])) / (end[i] - start[i]);
       if (x > 0) share[x - 1] = (before - earlier) / step;

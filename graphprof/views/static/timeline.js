@@ -21,7 +21,7 @@ class Timeline {
     this.home();
     this.draw(); // at once, for a frame out of sight gets no animation frames, and may still be printed
     connectControls(this, root, this.plot);
-    new ResizeObserver(() => this.draw()).observe(this.plot);
+    new ResizeObserver(() => this.drawnWidth === this.width || this.draw()).observe(this.plot);
   }
 
   get gutter() {
@@ -81,12 +81,13 @@ class Timeline {
   }
 
   redraw() {
-    if (!this.pending) requestAnimationFrame(() => this.draw());
+    if (!this.pending) requestAnimationFrame(() => this.pending && this.draw());
     this.pending = true;
   }
 
   draw() {
     this.pending = false;
+    this.drawnWidth = this.width;
     if (this.width <= 0) return; // inside a closed section
     new Painter(this.axis, AXIS_HEIGHT, this).axis();
     for (const panel of this.panels) panel.draw();

@@ -1,6 +1,9 @@
 """Results as scenes."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
 
 from graphprof.analysis.comparison import Comparison, ComparisonEvidence
 from graphprof.analysis.evidence import Evidence
@@ -74,7 +77,22 @@ def _within(scene: Scene, budget: Budget) -> Scene:
     scene.notes += _merge([lane for lane in lanes if lane.kind == "work"], budget.work, budget.work // 2, "GPU events")
     others = [lane for lane in lanes if lane.kind != "work"]
     scene.notes += _merge(others, budget.other, budget.other, "gaps, replays and host events")
+    _keep_used_labels(scene, lanes)
     return scene
+
+
+def _keep_used_labels(scene: Scene, lanes: list[Lane]) -> None:
+    """Names that never repeat, such as a request's id, would outweigh the slices that are left."""
+    bands = [band for group in scene.groups for band in group.bands]
+    used = np.zeros(len(scene.labels), bool)
+    for row in [*(row for lane in lanes for row in lane.rows), *(band.row for band in bands)]:
+        used[row.label] = True
+    codes = np.cumsum(used) - 1
+    scene.labels = Labels((label, code) for code, label in enumerate(compress(scene.labels, used)))
+    for lane in lanes:
+        lane.rows = [replace(row, label=codes[row.label]) for row in lane.rows]
+    for band in bands:
+        band.row = replace(band.row, label=codes[band.row.label])
 
 
 def _merge(lanes: list[Lane], limit: int, target: int, what: str) -> list[str]:
