@@ -106,6 +106,13 @@ class Tracer:
             multiprocessing.Finalize(None, self._stop, exitpriority=0)
         if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._on_terminate)
+            if hasattr(os, "register_at_fork"):
+                os.register_at_fork(after_in_child=self._leave_terminate_alone)
+
+    def _leave_terminate_alone(self) -> None:
+        """A forked worker has no trace to save, and a Python handler would keep it alive while it is in native code."""
+        if signal.getsignal(signal.SIGTERM) == self._on_terminate:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def _on_terminate(self, number: int, _: FrameType | None) -> None:
         signal.signal(number, signal.SIG_DFL)

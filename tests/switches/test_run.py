@@ -209,8 +209,16 @@ def test_a_window_that_opens_inside_compiled_code_is_not_compiled(trace):
 
 
 def test_trace_is_saved_when_the_job_is_terminated(trace):
-    done, (names,) = trace("import os, time, torch; torch.ones(2).sin(); os.kill(os.getpid(), 15); time.sleep(60)")
-    assert done.returncode == -signal.SIGTERM
+    done, (names,) = trace("""
+        import os, signal, time, torch
+        torch.ones(2).sin()
+        if os.fork() == 0:
+            os._exit(signal.getsignal(signal.SIGTERM) != signal.SIG_DFL)
+        print(os.wait()[1], flush=True)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(60)
+    """)
+    assert (done.returncode, done.stdout) == (-signal.SIGTERM, "0\n")
     assert "aten::sin" in names
 
 
