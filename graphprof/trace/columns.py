@@ -118,8 +118,9 @@ class Tables:
     def finish(self) -> tuple[dict[str, Any], list[Notice]]:
         """The fields of a Trace that these tables hold, and what had to be left out."""
         times = [(table.column("start"), table.column("end")) for table in (self.work, self.calls, self.host)]
-        bad_work, bad_calls, bad_host = plausible.impossible(times, self.window_ns)
-        del times
+        queue = [self.work.column("device"), self.work.column("stream")]
+        bad_work, bad_calls, bad_host = plausible.impossible(times, queue, self.window_ns)
+        del times, queue
         host = self.host.finish(bad_host, longer_first=True)
         details = OpDetails(**{name: host.pop(name) for name in _DETAILS}) if self.details else None
         fields = {

@@ -14,8 +14,8 @@ _STRAYS = 1_000  # times the median distance of a start from the middle of the t
 _SAMPLE = 10_000  # starts of each table, for those medians
 
 
-def impossible(tables: Sequence[tuple[Ints, Ints]], window_ns: int) -> list[Mask]:
-    """A mask for each (start, end) table, of which the first is GPU work."""
+def impossible(tables: Sequence[tuple[Ints, Ints]], queue: Sequence[Ints], window_ns: int) -> list[Mask]:
+    """A mask for each (start, end) table, of which the first is GPU work. `queue` is its device and stream."""
     sample = np.concatenate([start[:: len(start) // _SAMPLE + 1] for start, _ in tables])
     sample = sample[sample != 0]
     if not len(sample):
@@ -23,7 +23,7 @@ def impossible(tables: Sequence[tuple[Ints, Ints]], window_ns: int) -> list[Mask
     middle = _median(sample)
     reach = _STRAYS * _median(np.abs(sample - middle))
     masks = [_strays(start, middle, reach) | (end - start > max(_DAY, reach)) for start, end in tables]
-    masks[0] |= _outlasting(tables, masks, window_ns)
+    masks[0] |= _outlasting(tables, masks, queue, window_ns)
     return masks
 
 
@@ -39,14 +39,28 @@ def _strays(start: Ints, middle: int, reach: int) -> Mask:
     return stray
 
 
-def _outlasting(tables: Sequence[tuple[Ints, Ints]], masks: Sequence[Mask], window_ns: int) -> Mask:
-    """GPU work far longer than the profiler ran. It drains the GPU before it stops, so the host would show it."""
+def _outlasting(
+    tables: Sequence[tuple[Ints, Ints]], masks: Sequence[Mask], queue: Sequence[Ints], window_ns: int
+) -> Mask:
+    """GPU work far longer than all else. The profiler drains the GPU before it stops, so the host would show that."""
     (start, end), *host = tables
-    if not window_ns and not any(len(times) for times, _ in host):
-        return np.zeros(len(start), bool)
     kept = [~mask for mask in masks]
     latest = [start, *(ends for _, ends in host)]
     limit = np.iinfo(np.int64)
     first = min(int(times.min(where=rows, initial=limit.max)) for (times, _), rows in zip(tables, kept, strict=True))
     last = max(int(times.max(where=rows, initial=limit.min)) for times, rows in zip(latest, kept, strict=True))
-    return end - start > min(max(_MINUTE, _OUTLASTS * max(last - first, window_ns)), limit.max)
+    suspect = end - start > min(max(SECOND, _OUTLASTS * max(last - first, window_ns)), limit.max)
+    if window_ns or not suspect.any():
+        return suspect
+    has_host = any(len(times) for times, _ in host)
+    return suspect & (_overtaken(start, end, queue) | (has_host & (end - start > _MINUTE)))
+
+
+def _overtaken(start: Ints, end: Ints, queue: Sequence[Ints]) -> Mask:
+    """Work that ends after the next on its stream, which cannot be."""
+    order = np.lexsort((start, *queue))
+    ahead, behind = order[:-1], order[1:]
+    same_stream = np.logical_and.reduce([column[ahead] == column[behind] for column in queue])
+    overtaken = np.zeros(len(start), bool)
+    overtaken[ahead] = same_stream & (end[behind] < end[ahead])
+    return overtaken

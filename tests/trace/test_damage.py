@@ -199,7 +199,8 @@ NOW = 7_000_000_000_000
         (NOW, float("inf"), "unusable_times"),
         (0, 5, "impossible_times"),
         (0, NOW, "impossible_times"),
-        (NOW, 3600e6, "impossible_times"),
+        (NOW, 3e6, "impossible_times"),
+        (NOW + 9000, 3600e6, "impossible_times"),
         (NOW * 100, 5, "impossible_times"),
     ],
 )
@@ -220,6 +221,12 @@ def test_long_kernels_and_long_pauses_are_believed(tmp_path):
     ]
     trace = read_bytes(tmp_path, text(events))
     assert (len(trace.work), trace.warnings) == (52, ())
+
+
+def test_a_last_kernel_that_no_one_waited_for_is_believed_unless_it_outlasts_the_recording(tmp_path):
+    events = [*steps(3), kernel(9000, 3e6)]
+    assert codes(read_bytes(tmp_path, text(events))) == []
+    assert codes(read_bytes(tmp_path, text([*events, host(900, 9000, cat="Trace")]))) == ["impossible_times"]
 
 
 class TestLimits:
