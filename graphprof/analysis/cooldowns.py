@@ -25,6 +25,9 @@ MIN_SILENT_SHARE = 0.5
 # A timer repeats its length to within a tenth, plus the scheduler's wake-up jitter.
 REGULAR_SHARE = 0.1
 REGULAR_NS = 100 * US
+# In the median a timer is far steadier than that, and steadier than computing is.
+TIMER_JITTER_SHARE = 0.005
+TIMER_JITTER_NS = 55 * US
 MIN_REPEATS = 3
 NEIGHBOURS = 7  # judged among these, so that a run may change its sleep between phases
 REGULAR_MAJORITY = 0.7
@@ -108,7 +111,10 @@ def _regular(silences: Intervals) -> Mask:
     steady = (np.abs(nearby - usual[:, None]) <= tolerance[:, None]).mean(axis=1) >= REGULAR_MAJORITY
     regular = steady & (lengths >= usual - 2 * tolerance) & (lengths <= MAX_OVERSLEEP * usual)
     # Among many irregular stalls, a few fall alike by chance.
-    return regular & (2 * regular.sum() >= len(regular))
+    if 2 * regular.sum() < len(regular):
+        return np.zeros(len(lengths), bool)
+    jitter = np.abs(lengths - usual) / (TIMER_JITTER_SHARE * usual + TIMER_JITTER_NS)
+    return regular & (np.median(jitter[regular]) <= 1)
 
 
 def _after_heavy_bursts(device: Device, silences: Intervals, hidden: Intervals) -> Mask:

@@ -51,6 +51,13 @@ def diagnose(trace: Trace) -> tuple[TraceReport, Evidence]:
     )
 
 
+def hangs_on_shapes(report: TraceReport) -> bool:
+    """Whether throttling was inferred from a few kernels alone, whose inputs may have changed instead."""
+    return any(
+        device.clock.evidence == ("kernels",) and len(device.top_kernels) < TOP_KERNELS for device in report.devices
+    )
+
+
 def _diagnose_device(device: Device, unanswered: Ints) -> tuple[DeviceReport, DeviceEvidence]:
     replays = find_replays(device)
     loops = find_hidden(device, replays)

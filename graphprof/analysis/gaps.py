@@ -9,7 +9,7 @@ from graphprof.analysis import names
 from graphprof.analysis.device import Device
 from graphprof.analysis.host import on_own_thread
 from graphprof.analysis.intervals import Intervals
-from graphprof.trace.model import Ints
+from graphprof.trace.model import Ints, Mask
 
 # An idle GPU starts new work within this, and a waiting host wakes within it.
 LATENCY_NS = 50 * US
@@ -49,12 +49,26 @@ def split_at_launch(device: Device, unanswered: Ints) -> Waits:
         gap, lost_at = gap[gap < len(idle)], calls.start[unanswered[gap < len(idle)]]
         np.minimum.at(until, gap, np.maximum(lost_at, idle.start[gap]))
         latest[gap] = idle.end[gap]
+    if device.trace.holes:
+        damaged = _damaged(device, launch.latest)
+        until[damaged], latest[damaged] = idle.start[damaged], idle.end[damaged]
     unlaunched = until > idle.start
     return Waits(
         Intervals(idle.start, until)[unlaunched],
         launch.thread[unlaunched],
         Intervals(latest, idle.end)[latest < idle.end],
     )
+
+
+def _damaged(device: Device, launched: Ints) -> Mask:
+    """The gaps in which work that is missing from a damaged file, launch call and all, may have run."""
+    start, end = np.array(device.trace.holes, np.int64).T
+    idle = device.idle
+    damaged = Intervals.union(start, np.maximum(end, start + 1)).within(idle.start, idle.end) > 0
+    # A hole may be dated by launch calls, whose work ran later.
+    gap = np.searchsorted(np.maximum.accumulate(launched), start)
+    damaged[gap[gap < len(idle)]] = True
+    return damaged
 
 
 def unexplained_syncs(device: Device, waits: Waits) -> Intervals:

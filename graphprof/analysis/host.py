@@ -57,6 +57,11 @@ class HostActivity:
         """Where to look for the ops around a thread's calls: some profilers number the two differently."""
         return thread if thread != ANY_THREAD and self._threads_with_events[thread] else ANY_THREAD
 
+    def moments(self, calls: Ints) -> tuple[Ints, Ints]:
+        """The thread and time at which to look for the ops around these rows of calls."""
+        threads = np.array([self.op_thread(thread) for thread in range(len(self.trace.threads))], np.int32)
+        return threads[self.trace.calls.thread[calls]], self.trace.calls.start[calls].astype(np.int64)
+
     def marked(self, label: str) -> Ints:
         return self.events(re.compile(f"^{re.escape(label)}$"))
 

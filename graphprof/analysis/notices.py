@@ -46,7 +46,7 @@ def warnings(activity: HostActivity, unanswered: Ints, devices: Sequence[DeviceR
     if not devices:
         return (_no_gpu_work(trace, unanswered),)
     found = [*_replays_remain(trace, devices), *_missing_work(activity, unanswered)]
-    if not any(notice.code == "buffer_full" for notice in trace.warnings):
+    if not any(notice.code in ("buffer_full", "truncated") for notice in trace.warnings):
         filled = trace.record.gpu_buffer_filled if trace.record else None
         if filled:
             found.append(Notice("buffer_full", f"The profiler's buffer filled, so GPU records end early. {_SHORTER}"))

@@ -8,7 +8,9 @@ import numpy as np
 from graphprof._units import MS
 from graphprof.analysis import names
 from graphprof.analysis.device import Device
+from graphprof.analysis.hashing import mix
 from graphprof.analysis.intervals import Intervals
+from graphprof.analysis.nest import NONE, Nest, take
 from graphprof.trace.model import Floats, Ints, Mask, WorkKind
 
 # Under full load the clock starts to fall after 25 ms at the earliest, and a dozen calls give a steady median.
@@ -63,10 +65,10 @@ def find_repeats(device: Device, idle: Intervals) -> Repeats:
 
 
 def _groups(device: Device) -> Iterator[Ints]:
-    """Rows of one name and launch size that had the GPU to themselves, for the groups with the most time."""
+    """Rows of one name, launch size and shape that had the GPU to themselves, for the groups with the most time."""
     work = device.work
     rows = np.flatnonzero(device.kernels & ~device.collectives & _undisturbed(device))
-    key = work.name[rows].astype(np.int64) << 32 ^ work.size[rows].astype(np.int64)
+    key = mix(work.name[rows], work.size[rows], _shapes(device, rows))
     order = np.argsort(key, kind="stable")
     rows, key = rows[order], key[order]
     if not len(rows):
@@ -76,6 +78,16 @@ def _groups(device: Device) -> Iterator[Ints]:
     enough = np.flatnonzero(np.diff(bounds) >= MIN_CALLS)
     for group in enough[np.argsort(-time[enough], kind="stable")[:MAX_GROUPS]]:
         yield rows[bounds[group] : bounds[group + 1]]
+
+
+def _shapes(device: Device, rows: Ints) -> Ints:
+    """The input shapes of each kernel's op, where they were recorded and read."""
+    trace, shapes = device.trace, np.full(len(rows), NONE, np.int32)
+    if trace.details is not None:
+        call = device.launches.call[device.trace_rows(rows)]
+        op = Nest(trace.host, device.activity.ops).around(*device.activity.moments(call[call >= 0]))
+        shapes[call >= 0] = take(trace.details.shapes, op)
+    return shapes
 
 
 def _undisturbed(device: Device) -> Mask:

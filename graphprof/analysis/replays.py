@@ -6,6 +6,7 @@ import numpy as np
 
 from graphprof.analysis import names
 from graphprof.analysis.device import Device
+from graphprof.analysis.hashing import mix
 from graphprof.trace.model import Ints, Mask, WorkKind
 
 
@@ -57,7 +58,4 @@ def _grouped(device: Device, rows: Ints) -> Replays:
 
 def signatures(device: Device, replays: Replays) -> Ints:
     """Equal for replays of the same kernels, in whatever order their streams ran them."""
-    # Squaring a scrambled code keeps different sets of names from adding up alike. Overflow is intended.
-    scrambled = (device.work.name[replays.rows].astype(np.int64) + 1) * 0x2545F4914F6CDD1D
-    scrambled ^= scrambled >> 29
-    return replays.total(scrambled * scrambled)
+    return replays.total(mix(device.work.name[replays.rows]))

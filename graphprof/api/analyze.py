@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from graphprof._errors import GraphprofError, InputError
-from graphprof.analysis.diagnose import diagnose
+from graphprof.analysis.diagnose import diagnose, hangs_on_shapes
 from graphprof.analysis.evidence import Evidence
 from graphprof.analysis.ranks import summarise
 from graphprof.analysis.report import Failure, Report, TraceReport
@@ -25,6 +25,7 @@ StrPath = str | os.PathLike[str]
 # Starting workers takes about as long as reading this much.
 IN_PROCESS_BYTES = 4 << 20
 IN_PROCESS_FILES = 32
+MAX_REREAD_EVENTS = 200_000  # about a second; a benchmark of a few kernels has far fewer
 DRAWN_TRACES = 8  # whose columns are kept for the timeline
 
 
@@ -165,4 +166,10 @@ def _examine(path: str, log: str | None, progress: Progress | None = None, *, se
         except InputError as error:  # the trace still has its own story
             errors.append(Failure(error.path, error.cause))
     summary, evidence = diagnose(trace)
+    # Shapes are slow to read and seldom matter, so they are fetched only when they might overturn a verdict.
+    if hangs_on_shapes(summary) and 0 < len(trace.host) <= MAX_REREAD_EVENTS and os.path.isfile(path):
+        with contextlib.suppress(InputError):
+            again = read_trace(path, details=True)
+            if again.details and (again.details.shapes >= 0).any():
+                summary, evidence = diagnose(replace(again, clocks=trace.clocks, warnings=trace.warnings))
     return _Outcome((summary,), tuple(errors), evidence)

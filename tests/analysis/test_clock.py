@@ -67,6 +67,16 @@ def test_a_drop_is_measured_whatever_shapes_share_the_kernel(tmp_path_factory, d
     assert gpu.clock.lost_ns == pytest.approx(drop * (150 - onset) * sum(shapes) * 1000, rel=0.1)
 
 
+def test_recorded_shapes_tell_a_larger_input_from_a_slower_clock(tmp_path):
+    def verdict(later_shape):
+        program = Program()
+        for number in range(400):
+            program.kernel("gemm", 1000 if number < 100 else 1200, "aten::mm", [[later_shape if number >= 100 else 10]])
+        return program.gpu(tmp_path).clock.throttled
+
+    assert (verdict(10), verdict(12)) == (True, None)
+
+
 def test_memory_bound_kernels_need_not_follow(tmp_path):
     gpu = steady(lambda n: [("gemm", 1400 * (1.17 if n > 20 else 1)), ("add", 700)]).gpu(tmp_path)
 

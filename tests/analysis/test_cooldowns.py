@@ -2,7 +2,7 @@ import contextlib
 import random
 
 import pytest
-from program import Program, regions
+from program import Program, edited, regions
 
 import graphprof
 
@@ -40,6 +40,15 @@ def test_real_sleeps_between_hidden_loops(samples):
 
 def test_real_python_stalls_are_no_cooldowns(samples):
     assert graphprof.analyze(samples / "python-stalls.json.gz").traces[0].devices[0].regions == ()
+
+
+def test_a_real_loader_is_no_cooldown_even_with_no_host_ops_recorded(samples, tmp_path):
+    def strip(trace):
+        trace["traceEvents"] = [e for e in trace["traceEvents"] if e.get("cat") not in ("cpu_op", "user_annotation")]
+
+    path = edited(samples / "loader-starved.json.gz", tmp_path / "t.json", strip)
+
+    assert graphprof.analyze(path).traces[0].devices[0].gap_ns["cooldown"] == 0
 
 
 def test_a_marker_makes_one_rest_certain(tmp_path):

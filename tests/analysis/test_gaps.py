@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -70,6 +72,21 @@ def test_a_lost_kernel_is_not_blamed_on_the_host(tmp_path):
 
     assert report.devices[0].gap_ns["unknown"] >= 5_000_000
     assert [warning.code for warning in report.warnings] == ["lost_records"]
+
+
+@pytest.mark.parametrize("name", ["gemm-throttle-recover", "compile-eager"])
+def test_work_lost_to_a_damaged_file_has_no_known_cause(samples, tmp_path, name):
+    text = bytearray(gzip.decompress((samples / f"{name}.json.gz").read_bytes()))
+    kernel = text.index(b'"cat": "kernel"', text.index(b'"cat": "kernel"') + 200_000)
+    text[kernel : kernel + 100_000] = bytes(100_000)
+    (tmp_path / "t.json").write_bytes(text)
+
+    whole, damaged = (
+        graphprof.analyze(p).traces[0].devices[0] for p in (samples / f"{name}.json.gz", tmp_path / "t.json")
+    )
+
+    assert damaged.gap_ns["unknown"] >= whole.busy_ns - damaged.busy_ns > 0
+    assert damaged.gap_ns["host"] <= whole.gap_ns["host"]
 
 
 def test_a_sync_that_waits_for_nothing_visible_is_not_blamed_on_the_host(tmp_path):

@@ -1,12 +1,11 @@
 """Finds a graph's kernels in an eager run, and pairs them in order. Kernels are tokens here: small integers."""
 
 from dataclasses import dataclass
-from typing import SupportsIndex
 
 import numpy as np
 from rapidfuzz.distance import LCSseq
 
-from graphprof.analysis.compare.hashing import Windows, mix
+from graphprof.analysis.hashing import Windows, mix
 from graphprof.trace.model import Ints
 
 # Pairing costs the square of its length, so long sequences go a piece at a time.
@@ -14,7 +13,8 @@ PIECE = 4096
 # Steps repeat, so the search starts in this many kernels, or graph lengths, and reads on only if that fails.
 FIRST_SEARCH = 50_000
 FIRST_SEARCH_GRAPHS = 8
-GOOD_SHARE = 0.9
+NEAR_SEARCH_GRAPHS = 3
+GOOD_SHARE = 0.98
 # A graph's first or last few kernels may be ones that only it has at that place.
 EDGE_TOKENS = 4
 MAX_CANDIDATES = 512
@@ -25,18 +25,21 @@ _SURROGATES = 0xD800, 0x800  # start and size of the code points that are not ch
 class Window:
     start: int
     stop: int
-    matched: int
+    share: float  # of the graph's first piece that it holds in order
 
 
-def pair(graph: Ints, eager: Ints) -> Ints:
-    """For each of the graph's tokens, its place in `eager` along a longest common subsequence, or -1."""
+def pair(graph: Ints, eager: Ints, *, evenly: bool = True) -> Ints:
+    """For each of the graph's tokens, its place in `eager` along a longest common subsequence, or -1.
+
+    `evenly` says that the two end together. Otherwise `eager` may run on.
+    """
     places = np.full(len(graph), -1)
     a, b = _text(graph), _text(eager)
     i = j = 0
     while i < len(a) and j < len(b):
         last = i + PIECE >= len(a)
         # Both pieces shrink in proportion, so that extra kernels on one side do not read as a shift.
-        width = len(b) if last else max(round(PIECE * (len(b) - j) / (len(a) - i)), 1)
+        width = len(b) if last else max(round(PIECE * (len(b) - j) / (len(a) - i)), 1) if evenly else PIECE
         next_i, next_j = i + (PIECE if last else PIECE // 2), j + width // 2
         reached = None
         for block in LCSseq.editops(a[i : i + PIECE], b[j : j + width]).as_matching_blocks():
@@ -63,6 +66,7 @@ def _text(tokens: Ints) -> str:
 class EagerRun:
     def __init__(self, tokens: Ints, vocabulary: int) -> None:
         self.tokens = tokens
+        self._last = 0
         self._windows = Windows(tokens)
         self._by_token = np.argsort(tokens, kind="stable")
         self._bounds = np.searchsorted(tokens[self._by_token], np.arange(vocabulary + 1))
@@ -74,11 +78,16 @@ class EagerRun:
         if not len(graph):
             return None
         if len(exact := self.repeats(graph)):
-            return Window(int(exact[0]), int(exact[0]) + len(graph), len(graph))
-        limit = max(FIRST_SEARCH, FIRST_SEARCH_GRAPHS * len(graph))
-        found = _search(graph, stream, self.tokens[:limit])
-        if limit < len(self.tokens) and (found is None or found.matched < GOOD_SHARE * min(len(graph), PIECE)):
-            return _search(graph, stream, self.tokens)
+            found: Window | None = Window(int(exact[0]), int(exact[0]) + len(graph), 1.0)
+        else:
+            # Graphs are asked for in launch order, so the next one usually lies just after the last.
+            near = slice(max(self._last - len(graph), 0), self._last + NEAR_SEARCH_GRAPHS * len(graph))
+            for part in (near, slice(0, max(FIRST_SEARCH, FIRST_SEARCH_GRAPHS * len(graph))), slice(0, None)):
+                found = _search(graph, stream, self.tokens[part], part.start)
+                whole = part.start == 0 and (part.stop is None or part.stop >= len(self.tokens))
+                if whole or (found and found.share >= GOOD_SHARE and found.stop < min(part.stop, len(self.tokens))):
+                    break
+        self._last = found.stop if found else self._last
         return found
 
     def repeats(self, tokens: Ints) -> Ints:
@@ -90,14 +99,29 @@ class EagerRun:
         return starts[self._windows.of(starts, len(tokens)) == self._windows.hash(tokens)]
 
 
-def _search(graph: Ints, stream: Ints, eager: Ints) -> Window | None:
+def _search(graph: Ints, stream: Ints, eager: Ints, offset: int) -> Window | None:
     places = np.flatnonzero(np.isin(eager, graph))
     if not len(places):
         return None
     run = eager[places]  # without the kernels that the graph never has
+    text, head = _text(run), _chains(graph[:PIECE], stream[:PIECE])
+    start = _rough_start(graph, head, run, text, places)
+    start = _exact_start(graph[:PIECE], stream[:PIECE], run, places, start)
+    done, reached = 0, start
+    if len(graph) > PIECE:  # follow it up to its last piece
+        paired = pair(graph, run[start : start + 2 * len(graph)], evenly=False)[:-PIECE]
+        done = int(paired.argmax())
+        reached += max(int(paired[done]), 0)
+    stop = reached + _best_length(graph[done:], stream[done:], run[reached:], places[reached:])
+    share = _likeness(head, text[start : min(stop, start + 2 * PIECE)]) / min(len(graph), PIECE)
+    return Window(offset + int(places[start]), offset + int(places[stop - 1]) + 1, share)
+
+
+def _rough_start(graph: Ints, head: list[str], run: Ints, text: str, places: Ints) -> int:
     length = min(len(graph), len(run))
     starts = np.flatnonzero(np.isin(run[: len(run) - length // 2], graph[:EDGE_TOKENS]))
-    starts = starts if len(starts) else np.zeros(1, np.int64)
+    if not len(starts):
+        return 0
     stops = np.minimum(starts + length, len(run))
     # Other kernels inside a window count against it: they are what separates one step from the next.
     foreign = places[stops - 1] - places[starts] - (stops - 1 - starts)
@@ -105,34 +129,29 @@ def _search(graph: Ints, stream: Ints, eager: Ints) -> Window | None:
     promise = pairs[stops - 1] - pairs[starts] - foreign
     content = mix(Windows(np.r_[run, np.full(length, -1)]).of(starts, length), foreign)
     distinct = np.sort(np.unique(content, return_index=True)[1])
-    best = distinct[np.argsort(-promise[distinct], kind="stable")[:MAX_CANDIDATES]].tolist()
-    text, head, tail = _text(run), _chains(graph[:PIECE], stream[:PIECE]), _chains(graph[-PIECE:], stream[-PIECE:])
-
-    def likeness(chains: list[str], start: SupportsIndex, stop: SupportsIndex) -> int:
-        return sum(LCSseq.similarity(chain, text[start:stop]) for chain in chains)
-
-    start = int(
-        starts[max(best, key=lambda c: 2 * likeness(head, starts[c], min(stops[c], starts[c] + PIECE)) - foreign[c])]
-    )
-    stop = _stop(graph, run, start)
-    if len(graph) <= PIECE:
-        ends = start + 1 + np.flatnonzero(np.isin(run[start : start + 2 * length], graph[-EDGE_TOKENS:]))
-        ends = ends[np.argsort(np.abs(ends - stop), kind="stable")[:MAX_CANDIDATES]].tolist()
-        # Each kernel gained is worth the two that only the eager run has, which it may cost to reach it.
-        stop = max([*ends, stop], key=lambda end: 3 * likeness(tail, start, end) - (places[end - 1] - places[start]))
-    return Window(int(places[start]), int(places[stop - 1]) + 1, likeness(head, start, min(stop, start + PIECE)))
+    best = distinct[np.argsort(-promise[distinct], kind="stable")[:MAX_CANDIDATES]]
+    scores = [2 * _likeness(head, text[a : a + min(length, PIECE)]) for a in starts[best].tolist()] - foreign[best]
+    return int(starts[best][scores == scores.max()].min())
 
 
-def _stop(graph: Ints, run: Ints, start: int) -> int:
-    """Where most of the graph's tokens have occurred as often as they do in it."""
-    ahead = run[start : start + 2 * len(graph)]
-    order = np.argsort(ahead, kind="stable")
-    tokens, counts = np.unique(graph, return_counts=True)
-    first, last = np.searchsorted(ahead[order], tokens), np.searchsorted(ahead[order], tokens, "right")
-    enough = last - first >= counts
-    complete = np.sort(order[(first + counts - 1)[enough]])
-    near = complete[complete <= np.median(complete) + min(len(graph), PIECE) // 2] if len(complete) else complete
-    return start + max(int(near.max(initial=0)) + 1, min(len(graph), len(ahead)) if not len(near) else 1)
+def _exact_start(graph: Ints, stream: Ints, run: Ints, places: Ints, start: int) -> int:
+    """A window of fixed length trades its first kernels for its last ones, so its start is found again from its end."""
+    stop = start + _best_length(graph, stream, run[start:], places[start:])
+    return stop - _best_length(graph[::-1], stream[::-1], run[:stop][::-1], -places[:stop][::-1])
+
+
+def _best_length(graph: Ints, stream: Ints, run: Ints, places: Ints) -> int:
+    """How much of the run, from its start, the graph takes up."""
+    run = run[: 2 * len(graph)]
+    text, chains, guess = _text(run), _chains(graph, stream), min(len(graph), len(run))
+    ends = 1 + np.flatnonzero(np.isin(run, graph[-EDGE_TOKENS:]))
+    ends = ends[np.argsort(np.abs(ends - guess), kind="stable")[:MAX_CANDIDATES]]
+    # Each kernel gained is worth the two that only the eager run has, which it may cost to reach it.
+    return max([*ends.tolist(), guess], key=lambda end: 3 * _likeness(chains, text[:end]) - places[end - 1])
+
+
+def _likeness(chains: list[str], text: str) -> int:
+    return sum(LCSseq.similarity(chain, text) for chain in chains)
 
 
 def _chains(tokens: Ints, stream: Ints) -> list[str]:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from graphprof.analysis import names
-from graphprof.analysis.compare.origins import NONE, OriginTable
+from graphprof.analysis.compare.origins import OriginTable
 from graphprof.analysis.compare.side import Side
+from graphprof.analysis.nest import NONE
 from graphprof.trace.model import Ints
 
 

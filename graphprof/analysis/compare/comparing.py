@@ -10,7 +10,7 @@ from graphprof._units import duration, percent
 from graphprof.analysis.compare import totals
 from graphprof.analysis.compare.capture import from_capture
 from graphprof.analysis.compare.match import match
-from graphprof.analysis.compare.origins import NONE, Origins, OriginTable
+from graphprof.analysis.compare.origins import Origins, OriginTable
 from graphprof.analysis.compare.side import Side
 from graphprof.analysis.comparison import NO_MODULE, NO_OP, Comparison, ComparisonEvidence, StepTimes
 from graphprof.analysis.device import devices
@@ -19,6 +19,7 @@ from graphprof.analysis.evidence import Evidence
 from graphprof.analysis.hidden import find_hidden
 from graphprof.analysis.host import HostActivity
 from graphprof.analysis.launches import Launches
+from graphprof.analysis.nest import NONE
 from graphprof.analysis.report import TraceReport
 from graphprof.trace.model import Notice, Trace
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphprof.analysis.compare.align import EagerRun, pair, pair_backwards
-from graphprof.analysis.compare.hashing import mix
-from graphprof.analysis.compare.origins import NONE, OriginTable
+from graphprof.analysis.compare.origins import OriginTable
 from graphprof.analysis.compare.side import Side, tokens
+from graphprof.analysis.hashing import mix
+from graphprof.analysis.nest import NONE
 from graphprof.trace.model import Ints, Mask
 
 # Common kernels line up between any two programs. A graph is found only if this share of its kernels does.
@@ -73,7 +74,7 @@ def _graphs(side: Side, token: Ints, wanted: Mask) -> Iterator[Ints]:
     new_stream = is_first | np.r_[True, stream[1:] != stream[:-1]]
     signature = np.add.reduceat(mix(token[rows], np.arange(len(rows)) - firsts[group], new_stream), firsts)
     by_signature = np.argsort(signature, kind="stable")
-    for replays in np.split(by_signature, np.flatnonzero(np.diff(signature[by_signature])) + 1):
+    for replays in sorted(np.split(by_signature, np.flatnonzero(np.diff(signature[by_signature])) + 1), key=np.min):
         yield rows[firsts[replays, None] + np.arange(sizes[replays[0]])]
 
 

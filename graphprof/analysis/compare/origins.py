@@ -5,12 +5,11 @@ from functools import cached_property
 import numpy as np
 
 from graphprof.analysis import names
-from graphprof.analysis.compare.hashing import mix
 from graphprof.analysis.comparison import NO_OP, Origin
-from graphprof.analysis.host import ANY_THREAD, HostActivity
-from graphprof.trace.model import Host, HostKind, Ints, Mask
-
-NONE = -1
+from graphprof.analysis.hashing import mix
+from graphprof.analysis.host import HostActivity
+from graphprof.analysis.nest import NONE, Nest, take
+from graphprof.trace.model import HostKind, Ints
 
 
 class OriginTable:
@@ -49,42 +48,6 @@ class OriginTable:
         return self.number(Origin(a.op, shapes, module, a.stack if a.stack == b.stack else ()))
 
 
-class _Nest:
-    """Some of the host's events, arranged to find the innermost one around a moment on a thread."""
-
-    def __init__(self, host: Host, chosen: Mask) -> None:
-        self._host = host
-        rows = np.flatnonzero(chosen)
-        self._threads = {thread: rows[host.thread[rows] == thread] for thread in np.unique(host.thread[rows]).tolist()}
-        self.parent = np.full(len(host) + 1, NONE, np.int32)  # the last entry answers for NONE
-        for rows in self._threads.values():
-            self.parent[rows] = np.r_[rows, NONE][_enclosing(host.end[rows])]
-
-    def around(self, thread: Ints, time: Ints) -> Ints:
-        found = np.full(len(time), NONE, np.int32)
-        for each in np.unique(thread).tolist():
-            # With no thread to go by, only a lone thread is certain to be the one.
-            own = next(iter(self._threads)) if each == ANY_THREAD and len(self._threads) == 1 else each
-            if (rows := self._threads.get(own)) is not None:
-                asked = np.flatnonzero(thread == each)
-                found[asked] = np.r_[rows, NONE][np.searchsorted(self._host.start[rows], time[asked], "right") - 1]
-        asked = np.flatnonzero(found != NONE)
-        while len(asked := asked[self._host.end[found[asked]] < time[asked]]):
-            found[asked] = self.parent[found[asked]]
-            asked = asked[found[asked] != NONE]
-        return found
-
-
-def _enclosing(end: Ints) -> Ints:
-    """For events by start, the nearest earlier one that ends no sooner. Pointers double, so few rounds are needed."""
-    parent = np.arange(-1, len(end) - 1)
-    parent[1:][np.maximum.accumulate(end)[:-1] < end[1:]] = NONE
-    pending = np.flatnonzero(parent != NONE)
-    while len(pending := pending[end[parent[pending]] < end[pending]]):
-        parent[pending] = parent[parent[pending]]
-    return parent
-
-
 class Origins:
     """Of one trace's calls."""
 
@@ -96,15 +59,14 @@ class Origins:
         labels[activity.events(names.BOOKKEEPING)] = False
         backward = np.zeros(len(host), bool)
         backward[activity.events(names.BACKWARD)] = True
-        self._ops, self._labels = _Nest(host, activity.ops), _Nest(host, labels)
-        self._annotations = _Nest(host, labels & (host.kind == HostKind.ANNOTATION))
-        self._frames, self._backward = _Nest(host, host.kind == HostKind.PYTHON), _Nest(host, backward)
+        self._ops, self._labels = Nest(host, activity.ops), Nest(host, labels)
+        self._annotations = Nest(host, labels & (host.kind == HostKind.ANNOTATION))
+        self._frames, self._backward = Nest(host, host.kind == HostKind.PYTHON), Nest(host, backward)
 
     def of(self, calls: Ints) -> Ints:
         """Numbers in the table, for these rows of calls."""
         trace, host = self._trace, self._trace.host
-        threads = np.array([self._activity.op_thread(thread) for thread in range(len(trace.threads))], np.int32)
-        thread, time = threads[trace.calls.thread[calls]], trace.calls.start[calls].astype(np.int64)
+        thread, time = self._activity.moments(calls)
         op = self._ops.around(thread, time)
         named = op.copy()
         named[op == NONE] = self._annotations.around(thread[op == NONE], time[op == NONE])
@@ -114,8 +76,8 @@ class Origins:
         thread[is_backward], time[is_backward] = host.thread[forward[is_backward]], host.start[forward[is_backward]]
         label, frame = self._labels.around(thread, time), self._frames.around(thread, time)
         details = trace.details
-        shapes, stored = (_take(details.shapes, op), _take(details.stack, op)) if details else (op * 0 - 1, op * 0 - 1)
-        key = mix(_take(host.name, named), shapes, stored, is_backward)
+        shapes, stored = (take(details.shapes, op), take(details.stack, op)) if details else (op * 0 - 1, op * 0 - 1)
+        key = mix(take(host.name, named), shapes, stored, is_backward)
         key = mix(key, self._path_hash(self._labels, label), self._path_hash(self._frames, frame))
         _, firsts, inverse = np.unique(key, return_index=True, return_inverse=True)
         numbers = []
@@ -133,14 +95,14 @@ class Origins:
     def _stored_stack(self, code: int) -> tuple[str, ...]:
         return tuple(reversed([f for f in self._trace.names[code].split(";") if f])) if code != NONE else ()
 
-    def _path(self, nest: _Nest, row: int) -> tuple[str, ...]:
+    def _path(self, nest: Nest, row: int) -> tuple[str, ...]:
         path = []
         while row != NONE:
             path.append(self._trace.names[self._trace.host.name[row]])
             row = nest.parent[row]
         return tuple(reversed(path))
 
-    def _path_hash(self, nest: _Nest, rows: Ints) -> Ints:
+    def _path_hash(self, nest: Nest, rows: Ints) -> Ints:
         current, inverse = np.unique(rows, return_inverse=True)
         digest, pending = np.zeros(len(current), np.int64), np.arange(len(current))
         while len(pending := pending[current[pending] != NONE]):
@@ -166,9 +128,3 @@ class Origins:
         rows = np.flatnonzero(self._activity.ops & (details.sequence >= 0))
         rows = rows[self._backward.around(host.thread[rows], host.start[rows]) == NONE]
         return rows[np.argsort(details.sequence[rows], kind="stable")]
-
-
-def _take(column: Ints, rows: Ints) -> Ints:
-    taken = np.full(len(rows), NONE, np.int64)
-    taken[rows != NONE] = column[rows[rows != NONE]]
-    return taken

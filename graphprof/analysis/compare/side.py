@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from graphprof.analysis.compare.origins import NONE, Origins
+from graphprof.analysis.compare.origins import Origins
 from graphprof.analysis.device import Device
+from graphprof.analysis.nest import NONE
 from graphprof.analysis.replays import find_replays
 from graphprof.trace.model import Ints
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from graphprof.analysis.compare.match import Found
-from graphprof.analysis.compare.origins import NONE
 from graphprof.analysis.compare.side import Side
 from graphprof.analysis.comparison import NamedKernel, Origin, StepTimes, TimeShare
 from graphprof.analysis.hidden import HiddenLoop
+from graphprof.analysis.nest import NONE
 from graphprof.analysis.report import DeviceReport
 from graphprof.trace.model import Ints, Trace
 
