@@ -3,7 +3,7 @@
     python benchmarks/reading.py --hta-python /path/to/venv/bin/python
     python benchmarks/reading.py --quick
 
-Each command runs in a process of its own, start-up included. Peak memory adds up its processes' peaks. Linux only.
+Each command runs in a process of its own, start-up included. Peak memory counts its helper processes. Linux only.
 """
 
 import argparse
@@ -44,25 +44,25 @@ def run(command: list[str]) -> Cost:
     with tempfile.TemporaryFile() as log:
         began = time.perf_counter()
         process = subprocess.Popen(command, stdout=log, stderr=log)
-        peaks: dict[int, int] = {}
-        threading.Thread(target=watch_helpers, args=(process, peaks), daemon=True).start()
+        totals = [0]
+        threading.Thread(target=watch_memory, args=(process, totals), daemon=True).start()
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             log.seek(0)
             sys.exit(f"{command} failed:\n{log.read().decode(errors='replace')[-2000:]}")
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, (usage.ru_maxrss + sum(peaks.values())) * 1024 / MB)
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, max(usage.ru_maxrss, *totals) * 1024 / MB)
 
 
-def watch_helpers(process: subprocess.Popen[bytes], peaks: dict[int, int]) -> None:
-    """Keep the peak KiB of each process that the command starts. wait4 gives only the largest of them all."""
+def watch_memory(process: subprocess.Popen[bytes], totals: list[int]) -> None:
+    """Sample the KiB of the command and its helpers together. wait4 gives only the peak of the largest."""
     while process.returncode is None:
-        time.sleep(0.05)
+        time.sleep(0.02)
         with contextlib.suppress(OSError):
-            for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
-                if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
-                    peaks[int(pid)] = int(peak[1])
+            pids = [process.pid, *Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]
+            status = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids)
+            totals.append(sum(map(int, re.findall(r"VmRSS:\s*(\d+)", status))))
 
 
 def measure(commands: dict[str, list[str]], rounds: int) -> list[Cost]:
@@ -132,7 +132,7 @@ def main() -> int:
     parser.add_argument("--hta-python", help="a Python that has HolisticTraceAnalysis; without it, that is left out")
     parser.add_argument("--quick", action="store_true", help="one round, and no 3 GB traces")
     default_folder = Path(tempfile.gettempdir(), "graphprof-benchmark")
-    parser.add_argument("--folder", type=Path, default=default_folder, help="keeps the generated traces (500 MB)")
+    parser.add_argument("--folder", type=Path, default=default_folder, help="keeps the generated traces (800 MB)")
     args = parser.parse_args()
     folder, rounds = args.folder.resolve(), 1 if args.quick else 2
     folder.mkdir(parents=True, exist_ok=True)
