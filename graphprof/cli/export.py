@@ -16,7 +16,7 @@ def command(trace: str, target: str, telemetry: str | None) -> None:
 
     Example: graphprof export trace.json.gz -o trace.pftrace
     """
-    with output.progress_bar("Reading") as progress:
+    with output.progress_bar("Exporting") as progress:
         report = export_trace(trace, target, telemetry, progress=progress)
     for notice in report.warnings:
         output.complain(f"warning: {notice.message}")

@@ -207,5 +207,5 @@ def test_refusals_name_the_file_and_leave_nothing_behind(cli, whitespace, tmp_pa
 
 def test_without_the_perfetto_package_the_error_names_both_ways_out(samples, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "perfetto.protos.perfetto.trace", None)
-    with pytest.raises(graphprof.GraphprofError, match=r"graphprof\[perfetto\].*\.json\.gz"):
+    with pytest.raises(graphprof.GraphprofError, match=r"pip install perfetto.*\.json\.gz"):
         export_trace(samples / "quadrants-graph.json.gz", tmp_path / "out.pftrace")

@@ -58,6 +58,7 @@ def lab(two_results, tmp_path_factory):
     flags = [
         *(f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--allow-root", f"--ServerApp.root_dir={top}"),
         *("--IdentityProvider.token=test", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
+        "--LabApp.expose_app_in_browser=True",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]
     homes = {f"JUPYTER_{name}_DIR": str(top / name.lower()) for name in ("DATA", "CONFIG", "RUNTIME")}
@@ -83,6 +84,8 @@ def test_jupyterlab_draws_a_trusted_notebook(lab, new_tab):
     page = new_tab(viewport={"width": 1400, "height": 2000}).page
     page.goto(lab("trusted"))
     check_both_are_live(page)
+    page.evaluate("jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
+    page.frame_locator("iframe[title=graphprof]").first.locator("html[data-theme=dark]").wait_for()
 
 
 def test_jupyterlab_shows_picture_and_text_in_an_untrusted_one(lab, new_tab):

@@ -21,7 +21,8 @@ def protos() -> Any:
         from perfetto.protos.perfetto.trace import perfetto_trace_pb2
     except Exception as error:  # with too old a protobuf this is not an ImportError
         raise GraphprofError(
-            f"a .pftrace needs the perfetto package ({error}): pip install 'graphprof[perfetto]', or write .json.gz"
+            f"a .pftrace needs the perfetto package ({error}): pip install perfetto 'protobuf>=6.31.1', "
+            "or write .json.gz instead"
         ) from None
     return perfetto_trace_pb2
 

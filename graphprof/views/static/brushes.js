@@ -2,6 +2,7 @@
 
 const FONT = "system-ui, -apple-system, 'Segoe UI', 'Liberation Sans', sans-serif";
 const HATCH = 8; // px from one stripe to the next
+const PALE = 0.45; // as strong as a hatch is on average
 
 class Brushes {
   constructor() {
@@ -18,9 +19,11 @@ class Brushes {
     return this.remembered(name, () => this.page.getPropertyValue(`--${name}`).trim());
   }
 
-  /** Solid for what was recorded, hatched for what was inferred. */
-  fill({ style, inferred }) {
-    return inferred ? this.remembered(`hatched ${style}`, () => this.hatched(this.colour(style))) : this.colour(style);
+  /** Solid for what was recorded. Hatched for what was inferred, or pale where `width` px have no room for stripes. */
+  fill({ style, inferred }, width) {
+    if (!inferred) return this.colour(style);
+    if (width < 1.5 * HATCH) return `rgb(${this.channels(style).join(" ")} / ${PALE})`;
+    return this.remembered(`hatched ${style}`, () => this.hatched(this.colour(style)));
   }
 
   channels(style) {

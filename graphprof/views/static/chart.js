@@ -7,6 +7,7 @@ function paintChart(painter, { series, limits: [low, high], unit, guide, top, he
     painter.box(brushes.colour("rule"), 1, 0, Math.round(y(value)), width, 1);
     painter.text(`${number(value)} ${unit}`, brushes.colour("muted"), -6, y(value) + shift, "right");
   }
+  if (low < 0) painter.box(brushes.colour("rule"), 1, 0, Math.round(y(0)), width, 1);
   if (guide) paintGuide(painter, guide[1], Math.round(y(guide[0])), top);
   pen.save();
   pen.rect(0, top - 4, width, height + 8);

@@ -12,7 +12,8 @@ function paintLane(painter, lane) {
   if (lane.kind === "chart") return paintChart(painter, lane);
   if (lane.kind === "shares") return paintShares(painter, lane);
   const each = lane.height / lane.rows.length;
-  lane.rows.forEach((row, level) => paintRow(painter, row, lane.top + level * each, each - 1, { wanted: painter.wanted }));
+  const wanted = painter.search.wantedIn(lane);
+  lane.rows.forEach((row, level) => paintRow(painter, row, lane.top + level * each, each - 1, { wanted }));
 }
 
 /** Each column is split by where its time went: work from the bottom, then each cause. */
@@ -21,8 +22,9 @@ function paintShares(painter, { rows, extent, top, height }) {
   const [left, right] = extent.map((time) => painter.x(time));
   const level = new Float32Array(width).map((_, x) => clamp(right - x, 0, 1) - clamp(left - x, 0, 1));
   for (const row of [...rows.toReversed(), null]) {
-    const fill = painter.brushes.fill(row ? painter.labels[row.label[0]] : { style: "kernel" });
-    const share = row ? row.columns(from, step, width).share : level.slice();
+    const { share, first } = row ? row.columns(from, step, width) : { share: level.slice(), first: [] };
+    const typicalWidth = share.reduce((sum, part) => sum + part) / (first[width] - first[0] + 1);
+    const fill = painter.brushes.fill(row ? painter.labels[row.label[0]] : { style: "kernel" }, typicalWidth);
     // Equal neighbours share a rectangle.
     for (let x = 0, since = 0, high = 0, low = 0; x <= width; x++) {
       const upper = x < width ? Math.round(level[x] * height) : -1;
@@ -38,7 +40,7 @@ function paintShares(painter, { rows, extent, top, height }) {
 
 /** A `faint` row is a tint behind something else. `wanted` says which labels a search found. */
 function paintRow(painter, row, top, height, { faint = false, wanted = null }) {
-  const { from, step, width, labels, brushes } = painter;
+  const { from, step, width, labels } = painter;
   const { share, first } = row.columns(from, step, width);
   const found = wanted && row.found && row.columns(from, step, width, row.found).share;
   const strip = new Strip(painter);
@@ -52,8 +54,7 @@ function paintRow(painter, row, top, height, { faint = false, wanted = null }) {
     }
     const label = labels[row.label[row.longest(i, Math.min(first[x + 1], i + SAMPLED))]];
     const alpha = faint ? DIMMED : wanted ? (found?.[x] > 0 ? 1 : DIMMED) : shade(share[x]);
-    if (label.inferred && !faint) painter.box(brushes.fill(label), alpha, x, top, 1, height);
-    else strip.set(x, label.style, alpha);
+    strip.set(x, label.style, label.inferred && !faint && !wanted ? alpha * PALE : alpha);
   }
   strip.stretch(top, height);
   for (const i of wide) {
@@ -71,7 +72,7 @@ function paintSlice(painter, row, i, top, height, alpha, faint) {
   const right = Math.min(Math.round(painter.x(row.end[i])), painter.width);
   const touches = i + 1 < row.length && painter.x(row.start[i + 1]) < right + 0.5;
   const width = right - left - (touches && row.count(i) === 1 && right - left > WIDE ? 1 : 0);
-  painter.box(faint ? brushes.colour(label.style) : brushes.fill(label), alpha, left, top, width, height);
+  painter.box(faint ? brushes.colour(label.style) : brushes.fill(label, width), alpha, left, top, width, height);
   if (alpha < FAINTEST || width < TEXT_ROOM) return;
   const room = width - 10;
   const lines = painter.fitted(row.count(i) > 1 ? `${counted(row.count(i), "event")}: merged` : label.text, room, height);

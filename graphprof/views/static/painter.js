@@ -8,7 +8,7 @@ class Painter {
     const [across, down] = [gutter + width, height].map((size) => Math.round(size * devicePixelRatio));
     if (canvas.width !== across || canvas.height !== down) Object.assign(canvas, { width: across, height: down });
     Object.assign(this, { gutter, width, height, from, step: (to - from) / width });
-    Object.assign(this, { brushes: timeline.brushes, labels: timeline.scene.labels, wanted: timeline.search.wanted });
+    Object.assign(this, { brushes: timeline.brushes, labels: timeline.scene.labels, search: timeline.search });
     const pen = (this.pen = canvas.getContext("2d"));
     pen.reset();
     pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, gutter * devicePixelRatio, 0);

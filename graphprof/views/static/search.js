@@ -2,7 +2,7 @@
 
 class Search {
   constructor(timeline, root) {
-    Object.assign(this, { timeline, wanted: null, rows: [], last: null });
+    Object.assign(this, { timeline, wanted: null, rows: [], last: null, onlyOps: false });
     this.box = root.querySelector("input[type=search]");
     this.status = root.querySelector(".found");
     this.box?.addEventListener("input", () => this.find(this.box.value));
@@ -30,8 +30,14 @@ class Search {
         }
       }
     }
+    this.onlyOps = tally.slices.count > 0 && !tally.work.count;
     this.status.textContent = query ? summary(tally, merged) : "";
     this.timeline.redraw();
+  }
+
+  /** The labels to leave undimmed, or null for all. A search for an op keeps the kernels under it in sight. */
+  wantedIn(lane) {
+    return this.onlyOps && lane.kind === "work" ? null : this.wanted;
   }
 
   /** Zooms to the match after (1) or before (-1) the last one shown. */
@@ -58,7 +64,7 @@ class Search {
 function summary({ work, slices }, merged) {
   const parts = [];
   if (work.count) parts.push(counted(work.count, "GPU event") + (merged ? "" : `, ${duration(work.time)}`));
-  if (slices.count) parts.push(counted(slices.count, "other slice"));
+  if (slices.count) parts.push(counted(slices.count, work.count ? "other slice" : "slice"));
   const text = parts.length ? `${merged ? "At least " : ""}${parts.join("; ")}. Enter goes to the next.` : "No match.";
   return merged ? `${text} A merged block is found by its longest event only.` : text;
 }

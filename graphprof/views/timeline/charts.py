@@ -25,7 +25,8 @@ def device_charts(device: DeviceReport, evidence: DeviceEvidence) -> list[Lane]:
         rows = slice(max(first - 1, 0), last + 1)
         return time[rows], value[rows]
 
-    slowdown = series("slower than when cool", evidence.slowdown_time, evidence.slowdown * 100, "throttle", "area")
+    style = "throttle" if device.clock.throttled else "queued"  # grey, where the colour would claim a cause
+    slowdown = series("slower than when cool", evidence.slowdown_time, evidence.slowdown * 100, style, "area")
     slowdown = [_broken_at_rests(line, device, evidence) for line in slowdown]
     clocks, power, limit = [], [], None
     if log := evidence.clock:

@@ -34,7 +34,7 @@ def host_group(trace: Trace, origin: int, labels: Labels) -> tuple[Group, list[s
         which = f" · {trace.threads[thread].rpartition('/')[2]}" if len(threads) > 1 else ""
         lanes += [Lane(title + which, "slices", rows) for title, rows in parts.items() if rows]
     if overhead.any():
-        lanes.append(Lane("Profiler's own work", "slices", by_depth(row(host, overhead, "op"), 1)))
+        lanes.append(Lane("Overhead", "slices", by_depth(row(host, overhead, "op"), 1)))
     left_out = len(threads) - MAX_THREADS
     notes = [f"The timeline leaves out the {count(left_out, 'quietest host thread')}."] if left_out > 0 else []
     return Group("Host", origin, lanes), notes
