@@ -27,6 +27,7 @@ from graphprof.views.html import page
 
 SAMPLE = Path(__file__).resolve().parent.parent / "samples" / "compile-eager.json.gz"
 LOADS = 3
+SETTLE_S = 3  # a new browser window starts processes of its own, which are no part of what the page costs
 
 # Zooms in from the whole trace to single kernels. Reading a pixel back makes the browser finish drawing.
 REDRAWS = """async () => {
@@ -71,6 +72,7 @@ def in_browser(path: Path) -> tuple[float, list[float], str]:
         ready, redraws = [], []
         for _ in range(LOADS):
             tab = browser.new_page(viewport={"width": 1440, "height": 1000})
+            time.sleep(SETTLE_S)
             tab.goto(path.resolve().as_uri())
             ready.append(tab.wait_for_function(READY).json_value() / 1000)
             redraws += tab.evaluate(REDRAWS)

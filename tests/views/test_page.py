@@ -201,8 +201,10 @@ def test_a_trace_with_no_gpu_work_shows_the_host(samples, show):
     assert "no kernel" in tab.inner_text(".warning")
 
 
-def test_a_saved_report_shows_findings_and_tables_alone(whitespace, show, tmp_path):
-    (tmp_path / "saved.json").write_text(json.dumps(whitespace.to_dict()))
+def test_a_saved_report_whose_trace_is_gone_shows_findings_and_tables_alone(whitespace, show, tmp_path):
+    saved = whitespace.to_dict()
+    saved["traces"][0]["path"] = str(tmp_path / "gone.json")
+    (tmp_path / "saved.json").write_text(json.dumps(saved))
     tab = show(graphprof.analyze(tmp_path / "saved.json"))
     assert whitespace.traces[0].findings[0].message in tab.inner_text(".findings")
     assert tab.locator("table").count() and not tab.locator(".timeline, button.finding").count()
