@@ -1,5 +1,6 @@
 import gzip
 import json
+import random
 import sys
 import tracemalloc
 import zlib
@@ -107,8 +108,18 @@ def test_broken_structure_keeps_every_kernel(tmp_path, sound, broken):
 def test_an_event_beyond_repair_is_counted(tmp_path):
     trace = read_bytes(tmp_path, text(steps(3), None).replace(b'"ts": 1100, "dur": 10, "args": {', b"\0" * 30))
     assert trace.work.start.tolist() == [1_000_000, 1_200_000]
-    assert trace.warnings[0].message.startswith("Dropped 1 event beyond repair")
+    assert trace.warnings[0].message.startswith("Dropped 1 event or more, in ")
     assert trace.holes == ((1_090_000, 1_180_000),)
+
+
+@pytest.mark.parametrize("block", [bytes(3000), random.Random(0).randbytes(3000)], ids=["zeros", "noise"])
+def test_an_overwritten_block_is_a_drop_wherever_it_falls(tmp_path, block):
+    content = text(steps(30), None)
+    sound = {(row["start"], row["end"]) for row in rows(read_bytes(tmp_path, content), "work")}
+    for start in range(2000, 2450, 3):
+        trace = read_bytes(tmp_path, content[:start] + block + content[start + len(block) :])
+        kept = {(row["start"], row["end"]) for row in rows(trace, "work")}
+        assert (kept < sound, "dropped_events" in codes(trace), len(trace.holes)) == (True, True, 1), start
 
 
 @pytest.mark.parametrize("category", [b'""', b"null", b"", b'"ker\xffel"'])

@@ -15,7 +15,8 @@ from graphprof.trace.model import Notice
 class Damage:
     events: int = 0  # all that were read, sound or repaired
     repaired: int = 0
-    dropped: int = 0
+    dropped: int = 0  # at least: a zeroed block does not show how many it held
+    dropped_bytes: int = 0
     cut: bool = False
     bad_metadata: bool = False
     second_trace: bool = False
@@ -66,8 +67,8 @@ class Damage:
             )
         if self.dropped:
             found["dropped_events"] = (
-                f"Dropped {count(self.dropped, 'event')} beyond repair, so some gaps may be lost GPU work."
-                " Copy the file again, or record again."
+                f"Dropped {count(self.dropped, 'event')} or more, in {count(self.dropped_bytes, 'byte')} beyond repair,"
+                " so some gaps may be lost GPU work. Copy the file again, or record again."
             )
         if self.second_trace:
             found["second_trace"] = "A second trace follows the first and was not read. Give each a file of its own."

@@ -114,6 +114,7 @@ class Dialect(ABC):
         stream.quick = self.quick_decoder()
         for batch in stream:
             self.add(batch.events)
+            batch.events.clear()  # the next batch then reuses memory that is still in the CPU's cache
             stream.quick = self.quick_decoder()
             if until():
                 return

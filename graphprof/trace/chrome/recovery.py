@@ -16,6 +16,8 @@ _FIELDS = re.compile(_FIELD % (rb"ph|cat|name|pid|tid|ts|dur", STRING, NUMBER))
 _ARGS = re.compile(
     _FIELD % (rb"device|stream|correlation(?:[ _]id)?|graph id|grid|block|bytes|\w{6}_details", STRING, NUMBER)
 )
+_CONTROL = bytes(set(range(32)) - set(b"\t\n\r\x1b"))
+_MAX_CONTROL = 16  # a name may hold a few; more is a block of the file that was zeroed or overwritten
 _LOOK_AHEAD = 1 << 16  # past the next event's start, for a name that holds what looks like one
 
 
@@ -44,7 +46,7 @@ def _mend(window: Window, length: int, damage: Damage) -> bytes | None:
     after = window.after_separator(mender.position)
     # Else the repair took part of an event, or two that had run together.
     is_one_event = window.text[after : after + 1] in b"{]\0" and len(_TIMESTAMP.findall(original)) <= 1
-    if not is_one_event or not is_event(mended):
+    if not is_one_event or _overwritten_at(original) is not None or not is_event(mended):
         return None
     window.position = mender.position
     damage.repaired += 1
@@ -54,17 +56,27 @@ def _mend(window: Window, length: int, damage: Damage) -> bytes | None:
 def _salvage(window: Window, damage: Damage) -> bytes | None:
     following = window.find(_EVENT_START) or _LIST_END.search(window.text, window.position)
     text = window.take(following.end() if following else len(window.text))
-    metadata.check_depth(text)
+    overwritten = _overwritten_at(text)
+    metadata.check_depth(text[:overwritten])
     if not following:
         damage.cut = True
         return None
     if text.strip(b"[]{}, \t\r\n") in (b"", b"null"):  # nothing was lost
         damage.repaired += 1
         return None
-    event = _standing_fields(text)
+    event = _standing_fields(text[:overwritten])
+    dropped = max(len(_TIMESTAMP.findall(text)) - (event is not None), event is None or overwritten is not None)
     damage.repaired += event is not None
-    damage.dropped += max(1, len(_TIMESTAMP.findall(text))) - (event is not None)
+    damage.dropped += dropped
+    damage.dropped_bytes += len(text) if dropped else 0
     return event
+
+
+def _overwritten_at(text: bytes) -> int | None:
+    """Where binary data starts. What follows it may belong to any later event."""
+    if len(text) - len(text.translate(None, _CONTROL)) <= _MAX_CONTROL:
+        return None
+    return min(place for byte in _CONTROL if (place := text.find(byte)) >= 0)
 
 
 def _standing_fields(text: bytes) -> bytes | None:
