@@ -45,7 +45,7 @@ def judge_clock(device: Device, drift: Drift, hidden: Intervals, cooldowns: Inte
 
 
 def _readings(device: Device, drift: Drift, hidden: Intervals, probe: ClockLog | None) -> dict[str, Reading]:
-    working = device.program | hidden if len(hidden) else device.program
+    working = device.program | hidden
     readings = {}
     if (log := device.trace.clocks.get(device.id)) and (reading := read_clock(log, device, working)):
         readings["telemetry"] = reading

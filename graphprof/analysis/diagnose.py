@@ -117,9 +117,10 @@ def _regions(
 
 
 def _top_kernels(device: Device, lost: Floats | None) -> tuple[KernelTotal, ...]:
-    work, rows = device.work, device.kernels
-    calls = np.bincount(work.name[rows])
-    time = np.bincount(work.name[rows], (work.end - work.start)[rows])
+    work, size = device.work, len(device.trace.names)
+    calls, time = np.zeros(size, np.int64), np.zeros(size, np.int64)
+    np.add.at(calls, work.name[device.kernels], 1)
+    np.add.at(time, work.name, (work.end - work.start) * device.kernels)
     return tuple(
         KernelTotal(
             name=device.trace.names[code],
@@ -129,6 +130,6 @@ def _top_kernels(device: Device, lost: Floats | None) -> tuple[KernelTotal, ...]
             # Nothing lost means that the kernel does not repeat, so its time at full clock is not known.
             full_clock_ns=round(time[code] - max(lost[code], 0)) if lost is not None and lost[code] else None,
         )
-        for code in np.argsort(-time, kind="stable")[:TOP_KERNELS].tolist()
+        for code in np.lexsort((-calls, -time))[:TOP_KERNELS].tolist()
         if calls[code]
     )

@@ -43,7 +43,8 @@ def headline(devices: Sequence[DeviceReport], trace: Trace) -> str:
         text = f"GPU {device.id} was busy {percent(busy)} of {duration(device.span_ns)}. {_explanation(device)}".strip()
     if len(devices) > 1:
         shares = sorted(each.share(each.busy_ns) for each in devices)
-        text = f"{len(devices)} GPUs, busy {percent(shares[0])} to {percent(shares[-1])} of the time. {text}"
+        spread = " to ".join(dict.fromkeys([percent(shares[0]), percent(shares[-1])]))
+        text = f"{len(devices)} GPUs, busy {spread} of the time. {text}"
     return text
 
 

@@ -40,6 +40,8 @@ class Intervals:
         return Intervals(self.start[rows], self.end[rows])
 
     def __or__(self, other: "Intervals") -> "Intervals":
+        if not len(self) or not len(other):
+            return self if len(self) else other
         return Intervals.union(np.r_[self.start, other.start], np.r_[self.end, other.end])
 
     def __and__(self, other: "Intervals") -> "Intervals":
@@ -60,6 +62,9 @@ class Intervals:
 
     def holes(self, start: int, end: int) -> "Intervals":
         """The rest of the time from `start` to `end`."""
+        inner = Intervals(self.end[:-1], self.start[1:])
+        if len(self) and (self.start[0], self.end[-1]) == (start, end) and (inner.end > inner.start).all():
+            return inner  # shares its memory, which counts with millions of gaps
         starts, ends = np.r_[start, self.end], np.r_[self.start, end]
         np.maximum(starts, start, out=starts)
         np.minimum(ends, end, out=ends)

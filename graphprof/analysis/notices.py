@@ -99,6 +99,7 @@ def _missing_work(activity: HostActivity, unanswered: Ints) -> Iterator[Notice]:
     if not len(unanswered):
         return
     trace, launches = activity.trace, activity.launches
+    remedy = _SHORTER if trace.format == "kineto" else "Record a shorter window."
     calls = trace.calls
     answered = np.ones(len(calls), bool)
     answered[unanswered] = False
@@ -110,13 +111,13 @@ def _missing_work(activity: HostActivity, unanswered: Ints) -> Iterator[Notice]:
         yield Notice(
             "lost_records",
             f"{count(inside, 'launch call')} left no GPU record, so the idle time around them has no known cause. "
-            f"The profiler may have dropped records. {_SHORTER}",
+            f"The profiler may have dropped records. {remedy}",
         )
     if late:
         yield Notice(
             "work_after_end",
             f"The last {count(late, 'launch call')} left no GPU record: the profiler stopped before the work ran, or "
-            f"its buffer filled. Synchronize before stopping it. {_SHORTER}",
+            f"its buffer filled. Synchronize before stopping it. {remedy}",
         )
 
 

@@ -146,7 +146,7 @@ def _stragglers(rows: Sequence[RankRow]) -> tuple[Straggler, ...]:
         row, wait = rows[peers[place]], waiting - float(comm[place])
         why = _why(row, usual, wait)
         message = (
-            f"{row.label} is a straggler: {_WHY[why][0]}. "
+            f"The straggler is {row.label}: {_WHY[why][0]}. "
             f"The others spend {percent(wait)} of their time waiting for it inside collectives."
         )
         found.append(Straggler(peers[place], why, wait, message))
@@ -178,9 +178,7 @@ def _headline(
     ranked = all(row.rank is not None for row in rows)
     text = f"{count(len(rows), 'GPU' if ranked or len({row.traces for row in rows}) == 1 else 'GPU timeline')}. "
     if stragglers:
-        more = f" So {'is' if len(stragglers) == 2 else 'are'} {count(len(stragglers) - 1, 'other')}." * (
-            len(stragglers) > 1
-        )
+        more = f" {count(len(stragglers) - 1, 'other GPU is', 'other GPUs are')} late too." * (len(stragglers) > 1)
         return f"{text}{stragglers[0].message}{more}"
     text += f"The typical one computes {percent(shares['compute'] + shares['graph_hidden'])} of the time"
     text += f"; {count(len(outliers), 'outlier')}." if outliers else "."

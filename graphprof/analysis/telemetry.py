@@ -14,6 +14,7 @@ NVML_LAG_NS = 100 * MS
 MIN_CLEARED_NS = 3 * NVML_LAG_NS
 MAX_HOLE_NS = 1500 * MS  # a log of one sample a second still spans the work
 EDGE_SLACK_NS = 50 * MS  # a sampler that starts and stops with the profiler
+FIRST_SAMPLE_NS = 10 * MS  # too soon after the start to show any effect of the work
 # With a throttle reason set, any real drop counts. Without one, the drop must exceed a boost bin or two.
 FLAGGED_DROP = 0.02
 UNFLAGGED_DROP = 0.04
@@ -68,7 +69,8 @@ def read_clock(log: ClockLog, device: Device, working: Intervals, lag: int = NVM
     throttled = capped & during
     if not len(stretches := _stretches(time, throttled) & Intervals.union([device.start], [device.end])):
         throttled[:] = False
-    before = np.flatnonzero(time <= device.start)
+    # The lag varies, so only a sample that was really taken by the start can speak for the time before it.
+    before = np.flatnonzero(time + lag <= device.start + FIRST_SAMPLE_NS)
     if throttled.any():
         cause = _throttle_cause(bits[throttled], at_limit[throttled], log.temperature_c[known][throttled])
     else:

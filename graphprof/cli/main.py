@@ -1,5 +1,6 @@
 """The `graphprof` command: finds the subcommand, and turns errors into messages and exit codes."""
 
+import gc
 import io
 import os
 import sys
@@ -15,6 +16,8 @@ from graphprof.cli.output import BAD_INPUT, complain
 # Each is a module of this package with a click `command`, whose callback returns the exit code (None for 0).
 SUBCOMMANDS = ("analyze", "compare", "export", "view", "run", "verify", "doctor")
 
+RARE_COLLECTION = 200_000  # objects; Python's default is a few hundred
+
 INTERRUPTED = 130  # as a shell reports SIGINT
 PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
@@ -26,7 +29,13 @@ class _LazyGroup(click.Group):
         return list(SUBCOMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"graphprof.cli.{cmd_name}").command if cmd_name in SUBCOMMANDS else None
+        if cmd_name not in SUBCOMMANDS:
+            return None
+        if cmd_name in ("analyze", "compare"):  # they end soon, and start none of the user's programs
+            # BLAS threads are never used and slow to start, and the collector would only walk live objects.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+            gc.set_threshold(RARE_COLLECTION)
+        return import_module(f"graphprof.cli.{cmd_name}").command
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -115,6 +115,14 @@ def test_reasons_name_the_cause(tmp_path, bits, cause):
     assert gpu.clock.onset_ns - gpu.start_ns == pytest.approx(300e6, abs=1e6)
 
 
+def test_an_early_drop_is_no_hot_start(tmp_path):
+    program = steady(lambda n: [("gemm", 1000 if n < 25 else 1170)])
+    program.clock(lambda ms: 1980 if ms < 60 else 1500, lambda ms: 4 * (ms >= 160))
+    clock = program.gpu(tmp_path).clock
+
+    assert (clock.from_start, clock.lost_basis) == (False, "kernels")
+
+
 def test_a_log_without_reasons_goes_by_power(tmp_path):
     program = flat()
     program.clock(lambda ms: 1980 if ms < 400 else 1500, None, power=lambda ms: 695)

@@ -63,7 +63,7 @@ def test_many_ranks_and_a_bad_file_give_one_screen(cli, tmp_path):
     done = cli("analyze", tmp_path, "--fail-on", "straggler")
 
     assert done.returncode == 2
-    assert done.stdout.startswith("60 GPUs. rank 1 is a straggler: it waits for its data loader.")
+    assert done.stdout.startswith("60 GPUs. The straggler is rank 1: it waits for its data loader.")
     assert len(done.stdout.splitlines()) <= 32
     assert "host_60.1.pt.trace.json" in done.stderr
     assert "notes.txt" not in done.stderr
