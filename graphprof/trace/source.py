@@ -16,7 +16,7 @@ StrPath = str | os.PathLike[str]
 
 BLOCK_BYTES = 1 << 19  # what is decoded from one block still fits the CPU's cache
 HEAD_BYTES = 4096  # enough to tell any format
-_PACKED_READ_BYTES = 1 << 15
+_PACKED_READ_BYTES = 1 << 16
 _USUAL_GZIP_RATIO = 14
 _MAX_GZIP_LAYERS = 2  # a download of a .gz file is sometimes packed once more
 

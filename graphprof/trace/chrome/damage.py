@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from msgspec import Raw
+from msgspec import Raw, json
 
 from graphprof._units import count
 from graphprof.trace.chrome.events import Event
@@ -31,8 +31,8 @@ class Damage:
             if len(stamps) > 1 and stamps[-1] is not None and stamps[-2] is not None:
                 stamps.pop()  # it was the latest, and no drop followed it
             if not stamps or stamps[-1] is None:
-                stamps.append(bytes(events[0].ts))
-            stamps.append(bytes(events[-1].ts))
+                stamps.append(json.encode(events[0].ts))
+            stamps.append(json.encode(events[-1].ts))
         if then_dropped and stamps[-1:] != [None]:
             stamps.append(None)
 

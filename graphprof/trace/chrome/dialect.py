@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphprof.trace.apis import plain_call, platform_of
-from graphprof.trace.chrome.events import Decode, Event, Label, trailing_integer
+from graphprof.trace.chrome.events import Event, Label, trailing_integer
+from graphprof.trace.chrome.quick import Decode
 from graphprof.trace.chrome.stream import EventStream
 from graphprof.trace.chrome.timing import times
 from graphprof.trace.columns import Tables

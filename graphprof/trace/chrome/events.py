@@ -1,10 +1,9 @@
 """The fields of an event that graphprof reads."""
 
 import functools
-import math
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, Literal, TypeVar
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -33,26 +32,6 @@ class Event(msgspec.Struct, gc=False):
 
 
 _EVENT = msgspec.json.Decoder(Event)
-
-
-Decode = Callable[[bytes], list[Event]]
-
-
-@functools.lru_cache(maxsize=16)
-def quick_decoder(categories: frozenset[str], args: type[msgspec.Struct]) -> Decode:
-    """A third faster than `Event`, for events that hold no surprise: it fails at any other.
-
-    Known labels need no new string, and `dur` and `args` are decoded in the one pass.
-    """
-    literal: Any = Literal
-    fields = [
-        ("ph", literal[(None, "X", *NOT_SLICES)], None),
-        ("cat", literal[(None, *categories)], None),
-        ("dur", float, math.nan),
-        ("args", args, args()),
-    ]
-    event = msgspec.defstruct("QuickEvent", fields, bases=(Event,))
-    return msgspec.json.Decoder(list[event]).decode  # type: ignore[valid-type]
 
 
 def is_event(text: bytes) -> bool:

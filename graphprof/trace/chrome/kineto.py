@@ -1,6 +1,6 @@
 """torch.profiler's traces, from 2021 on."""
 
-import math
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,10 +10,11 @@ import numpy as np
 
 from graphprof._record import COUNTER_CATEGORY, RECORD_KEY
 from graphprof._units import count
-from graphprof.trace.chrome import session
+from graphprof.trace.chrome import quick, session
 from graphprof.trace.chrome.dialect import Columns, Dialect, Route, Row, text
-from graphprof.trace.chrome.events import NOT_SLICES, ArgsDecoder, Decode, Event, Label, integers, quick_decoder
+from graphprof.trace.chrome.events import NOT_SLICES, ArgsDecoder, Event, Label, integers
 from graphprof.trace.chrome.metadata import device_names, lookup
+from graphprof.trace.chrome.timing import EXACT_US, nanoseconds
 from graphprof.trace.columns import Tables, launch_size
 from graphprof.trace.model import HostKind, Ints, Notice, WorkKind
 
@@ -54,13 +55,7 @@ class _WorkArgs(msgspec.Struct, frozen=True, gc=False):
     size: int = msgspec.field(default=0, name="launch size")  # from `graphprof export`
 
 
-class _QuickArgs(_WorkArgs, frozen=True):
-    """Those of work, calls and counters alike."""
-
-    value: float = math.nan
-
-
-class _CallArgs(msgspec.Struct, gc=False):
+class _CallArgs(msgspec.Struct, frozen=True, gc=False):
     correlation: int = 0
 
 
@@ -87,7 +82,8 @@ class Kineto(Dialect):
     def __init__(self, tables: Tables) -> None:
         super().__init__(tables)
         self._counters = session.Counters()
-        self._categories: set[str] = set()
+        self._categories: set[quick.Category] = set()
+        self._large_times = False
         self._rescued = 0
 
     @staticmethod
@@ -95,8 +91,8 @@ class Kineto(Dialect):
         return True  # every key is optional, and a long run of metadata events may come first
 
     def classify(self, ph: Label, cat: Label, name: Label, pid: Label, tid: Label) -> Row:
-        if isinstance(cat, str) and len(self._categories) < _MAX_CATEGORIES:
-            self._categories.add(cat)
+        if _is_sound(cat) and len(self._categories) < _MAX_CATEGORIES:
+            self._categories.add(_category(str(cat)))
         category = str(cat).lower()
         if category == COUNTER_CATEGORY:
             return Row(Route.OTHER)
@@ -112,8 +108,16 @@ class Kineto(Dialect):
             return self.host_row(Route.HOST, kind, plain, pid, tid)
         return Row(Route.OTHER if category == _WINDOW or not _is_sound(cat) else Route.SKIP)
 
-    def quick_decoder(self) -> Decode | None:
-        return None if self.tables.details else quick_decoder(frozenset(self._categories), _QuickArgs)
+    def quick_decoder(self) -> quick.Decode | None:
+        return None if self.tables.details else quick.decoder(frozenset(self._categories), self._large_times)
+
+    def add(self, events: Sequence[Any]) -> None:
+        if events and isinstance(events[0], Event):
+            ends = [event.ts for event in (events[0], events[len(events) // 2], events[-1])]
+            self._large_times |= bool(nanoseconds(ends)[0].max() >= 1000 * EXACT_US)
+            super().add(events)
+        else:
+            super().add([event for event in events if event.read])
 
     def add_work(self, events: Sequence[Event], rows: dict[str, Ints]) -> None:
         args = _work_args(events)
@@ -203,3 +207,17 @@ def _base_time(ns: int | None) -> int:
 
 def _is_sound(cat: Label) -> bool:
     return isinstance(cat, str) and cat.isascii() and cat.isidentifier()
+
+
+@functools.lru_cache(maxsize=_MAX_CATEGORIES)
+def _category(cat: str) -> quick.Category:
+    lower = cat.lower()
+    tables = (
+        (_WORK, _WorkArgs),
+        (_CALLS, _CallArgs),
+        ([COUNTER_CATEGORY], session.CounterArgs),
+        ([*_HOST, _WINDOW], None),
+    )
+    return next(
+        (quick.Category(cat, True, args) for names, args in tables if lower in names), quick.Category(cat, False)
+    )

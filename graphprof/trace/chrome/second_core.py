@@ -20,7 +20,7 @@ from graphprof.trace.columns import Tables
 from graphprof.trace.source import Source, opened
 
 _HEAD_START_BYTES = 15 << 20  # half of what the reader gets through while the helper starts
-_READER_SHARE = 0.515  # the helper has to unpack the reader's part too
+_READER_SHARE = 0.535  # the helper has to unpack the reader's part too
 
 # Not a fork, which is unsafe beside CUDA and threads, nor multiprocessing, which runs the caller's script again.
 _CODE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"

@@ -17,11 +17,11 @@ class _Version(msgspec.Struct):
     format_version: int = FORMAT_VERSION
 
 
-class _CounterArgs(msgspec.Struct, gc=False):
+class CounterArgs(msgspec.Struct, frozen=True, gc=False):
     value: float = np.nan
 
 
-_counter_args = ArgsDecoder(_CounterArgs)
+_counter_args = ArgsDecoder(CounterArgs)
 
 
 def record(metadata: dict[str, bytes], notices: list[Notice]) -> SessionRecord | None:

@@ -15,7 +15,8 @@ import msgspec
 from graphprof.trace import limits
 from graphprof.trace.chrome import metadata
 from graphprof.trace.chrome.damage import Damage
-from graphprof.trace.chrome.events import UNDECODABLE, Decode, Event, is_event
+from graphprof.trace.chrome.events import UNDECODABLE, Event, is_event
+from graphprof.trace.chrome.quick import Decode
 from graphprof.trace.chrome.window import Window
 from graphprof.trace.source import HEAD_BYTES, Source
 

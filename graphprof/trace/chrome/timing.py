@@ -12,25 +12,23 @@ from graphprof.trace.chrome.events import UNDECODABLE, Event
 from graphprof.trace.model import Floats, Ints, Mask
 
 _MAX_US = 4e15  # the year 2096; a start plus a length still fits int64 ns
-_EXACT_US = 2.0**43  # below this, a double resolves nanoseconds
+EXACT_US = 2.0**43  # below this, a double resolves nanoseconds
 _FLOATS = msgspec.json.Decoder(list[float])
 
 
 def times(events: Sequence[Event], *, floor: bool = False) -> tuple[Ints, Ints]:
     """Start and length. The length is negative where either is unusable."""
     start, has_start = nanoseconds([event.ts for event in events], floor=floor)
-    lengths: list[Any] = [event.dur for event in events]
-    if lengths and isinstance(lengths[0], float):  # from a quick decoder
-        us = np.fromiter(lengths, np.float64, len(lengths))
-        has_length = np.abs(us) < _MAX_US
-        length = _scaled(np.where(has_length, us, 0))
-    else:
-        length, has_length = nanoseconds(lengths, floor=floor)
+    length, has_length = nanoseconds([event.dur for event in events], floor=floor)
     return start, np.where(has_start & has_length, length, -1)
 
 
-def nanoseconds(numbers: Sequence[Raw], *, floor: bool = False) -> tuple[Ints, Mask]:
+def nanoseconds(numbers: Sequence[Any], *, floor: bool = False) -> tuple[Ints, Mask]:
     """The values, and which of them are numbers. Digits past the nanosecond are rounded, or with `floor` cut off."""
+    if numbers and isinstance(numbers[0], float):  # from a quick decoder, rather than Raw text
+        us = np.fromiter(numbers, np.float64, len(numbers))
+        known = np.abs(us) < _MAX_US
+        return _scaled(np.where(known, us, 0)), known
     text = (b"[%b]" % b",".join(numbers)).replace(b'"', b"")
     try:
         us = np.fromiter(_FLOATS.decode(text), np.float64)
@@ -39,7 +37,7 @@ def nanoseconds(numbers: Sequence[Raw], *, floor: bool = False) -> tuple[Ints, M
     size = np.abs(us).max(initial=0)
     if len(us) != len(numbers) or size >= _MAX_US:
         return _one_by_one(numbers, floor)
-    if size < _EXACT_US and not floor:
+    if size < EXACT_US and not floor:
         return _scaled(us), np.ones(len(us), bool)
     if b"e" in text or b"E" in text or b"-" in text:
         return _one_by_one(numbers, floor)
