@@ -12,9 +12,10 @@ from graphprof._version import __version__
 if TYPE_CHECKING:
     from graphprof.analysis.comparison import Comparison
     from graphprof.analysis.report import Report
+    from graphprof.analysis.timing import Timing
     from graphprof.analysis.verification import Verification
     from graphprof.api.analyze import analyze
-    from graphprof.api.bench import Timing, bench, cooldown
+    from graphprof.api.bench import bench, cooldown
     from graphprof.api.compare import compare
     from graphprof.api.session import Session, session
     from graphprof.api.switching import no_graphs, register
@@ -26,7 +27,7 @@ _HOMES = {
     "Comparison": "analysis.comparison",
     "Report": "analysis.report",
     "Session": "api.session",
-    "Timing": "api.bench",
+    "Timing": "analysis.timing",
     "Verification": "analysis.verification",
     "analyze": "api.analyze",
     "bench": "api.bench",

@@ -14,12 +14,17 @@ def staged(path: str | os.PathLike[str], *, inputs: Iterable[str | os.PathLike[s
     target = Path(path)
     if os.path.exists(target) and any(os.path.exists(source) and target.samefile(source) for source in inputs):
         raise InputError(target, "is an input; choose another name for the output")
-    draft = target.parent / f".graphprof-{os.urandom(6).hex()}.partial"
     try:
-        yield draft
-        os.replace(draft, target)
+        if os.path.exists(target) and not target.is_file() and not target.is_dir():
+            yield target  # a pipe or a device is written to, never replaced
+            return
+        real = Path(os.path.realpath(target))  # a link stays a link
+        draft = real.parent / f".graphprof-{os.urandom(6).hex()}.partial"
+        try:
+            yield draft
+            os.replace(draft, real)
+        finally:
+            with contextlib.suppress(OSError):
+                draft.unlink()
     except OSError as error:
         raise InputError(target, f"cannot be written: {error.strerror or error}") from error
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()

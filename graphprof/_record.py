@@ -3,12 +3,16 @@
 Users keep these files, so a released field is never renamed or given another meaning. New fields need defaults.
 """
 
+import re
 from typing import Literal
 
 import msgspec
 
 FORMAT_VERSION = 1
 RECORD_KEY = "graphprof"  # top-level key of the trace file; its value is a SessionRecord
+
+# How torch and graphprof name a trace: the worker, then digits that tell its cycles apart.
+TRACE_NAME = re.compile(r"(.+?)(?:\.(\d+))?\.pt\.trace\.json(?:\.gz)?")
 
 # record_function labels
 COOLDOWN_MARK = "graphprof::cooldown"  # spans a deliberate rest

@@ -15,7 +15,15 @@ from graphprof.analysis.host import HostActivity
 from graphprof.analysis.intervals import Intervals
 from graphprof.analysis.launches import Launches
 from graphprof.analysis.replays import Replays, find_replays
-from graphprof.analysis.report import CAUSES, DeviceReport, Finding, Graphs, KernelTotal, Region, TraceReport
+from graphprof.analysis.report import (
+    CAUSES,
+    DeviceReport,
+    Graphs,
+    KernelTotal,
+    Region,
+    TraceReport,
+    main_devices,
+)
 from graphprof.analysis.result import FrozenMap
 from graphprof.analysis.steps import find_steps
 from graphprof.trace.model import Floats, Ints, Trace, WorkKind
@@ -28,11 +36,11 @@ def diagnose(trace: Trace) -> tuple[TraceReport, Evidence]:
     launches = Launches(trace, activity)
     unanswered = launches.unanswered()
     reports, evidence = [], {}
-    found: list[Finding] = []
     for device in devices(trace, activity, launches):
         report, evidence[device.id] = _diagnose_device(device, unanswered)
         reports.append(report)
-        found += findings.find(report, evidence[device.id], trace)
+    main = main_devices(reports)
+    found = (finding for report in main for finding in findings.find(report, evidence[report.id], trace))
     ranked = tuple(sorted(found, key=lambda finding: -finding.cost_ns))
     return (
         TraceReport(
@@ -40,9 +48,9 @@ def diagnose(trace: Trace) -> tuple[TraceReport, Evidence]:
             format=trace.format,
             rank=trace.rank,
             base_time_ns=trace.base_time_ns,
-            headline=headline(reports, trace),
+            headline=headline(main, trace),
             warnings=trace.warnings + notices.warnings(activity, unanswered, reports),
-            notes=notices.notes(trace),
+            notes=notices.notes(trace, main),
             findings=ranked,
             devices=tuple(reports),
             session=trace.record,
@@ -52,10 +60,8 @@ def diagnose(trace: Trace) -> tuple[TraceReport, Evidence]:
 
 
 def hangs_on_shapes(report: TraceReport) -> bool:
-    """Whether throttling was inferred from a few kernels alone, whose inputs may have changed instead."""
-    return any(
-        device.clock.evidence == ("kernels",) and len(device.top_kernels) < TOP_KERNELS for device in report.devices
-    )
+    """Whether throttling was inferred from kernels alone, whose inputs may have changed instead."""
+    return any(device.clock.evidence == ("kernels",) for device in report.devices)
 
 
 def _diagnose_device(device: Device, unanswered: Ints) -> tuple[DeviceReport, DeviceEvidence]:

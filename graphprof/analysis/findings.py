@@ -111,7 +111,7 @@ def _cooldown(device: DeviceReport, evidence: DeviceEvidence, trace: Trace) -> t
     inferred = any(region.confidence == "likely" for region in regions)
     message = (
         f"The program {'likely ' if inferred else ''}drained the GPU and slept "
-        f"{count(len(regions), 'time')}, for about {usual}."
+        f"{count(len(regions), 'time')}, for about {usual}{' each' * (len(regions) > 1)}."
     )
     advice = "A deliberate sleep is no stall: leave it out of utilisation figures."
     if device.clock.cooldowns_long_enough is False:

@@ -18,7 +18,7 @@ class Breach:
 def breaches(report: Report, limits: Mapping[str, float]) -> Iterator[Breach]:
     """`limits` gives, for finding kinds, the share of a GPU's span that each may cost."""
     for trace in report.traces:
-        for device in trace.devices:
+        for device in trace.main_devices:
             for kind, limit in limits.items():
                 if (share := device.share(_cost(trace, device, kind))) > limit:
                     yield Breach(trace.path, device.id, kind, share, limit)

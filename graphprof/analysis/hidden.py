@@ -20,8 +20,11 @@ MIN_HIDDEN_NS = 80 * US
 ITERATION_OVERHEAD_NS = 4 * US
 # The kernel that sets a loop's condition is a few threads doing next to nothing.
 CONDITION_KERNEL_NS = 5 * US
-# With no condition kernel to name it, a loop shows by waiting at most launches, not once.
+# With no condition kernel to name it, a loop shows by waiting at most launches, and for longer than a sleeping host
+# takes to wake from a sync, or than plain launches wait on a GPU that is shared.
 MIN_WAITING_LAUNCHES = 2
+MIN_UNNAMED_NS = 500 * US
+OVER_EAGER_WAIT = 4
 # A launch known to within this share of the wait, or this long, is taken at its early edge.
 NARROW_BRACKET_SHARE = 0.1
 NARROW_BRACKET_NS = 200 * US
@@ -86,8 +89,18 @@ class _Search:
         eager = np.ones(len(device.work), bool)
         eager[replays.rows] = False
         self.eager_streams = np.unique(device.work.stream[eager])
+        self.min_unnamed = max(MIN_UNNAMED_NS, OVER_EAGER_WAIT * self._usual_wait(eager))
         self.ready = self._ready()
         self.done = self._done()
+
+    def _usual_wait(self, eager: Mask) -> float:
+        """The upper quartile of plain launches' wait for an idle GPU. One after a replay may wait for its loop."""
+        device = self.device
+        following = device.next_work(device.idle.end)
+        launched = device.bracket(following).latest
+        plain = eager[following] & ~np.isin(device.idle.start, self.replays.end)
+        waits = np.sort((device.idle.end - np.maximum(launched, device.idle.start))[plain])
+        return float(waits[len(waits) * 3 // 4]) if len(waits) else 0.0
 
     def _ready(self) -> Ints:
         """When each replay had been launched and had nothing ahead of it."""
@@ -128,7 +141,9 @@ class _Search:
         work = self.device.work
         for (replay, side, start, end, body), idle_ns in zip(windows, idle, strict=True):
             period = int(work.end[body].max() - work.start[body[0]]) + ITERATION_OVERHEAD_NS
-            if idle_ns >= MIN_HIDDEN_NS and (iterations := round((end - start) / period)):
+            if idle_ns >= (MIN_HIDDEN_NS if named else self.min_unnamed) and (
+                iterations := round((end - start) / period)
+            ):
                 sides[side].append(HiddenLoop(replay, start, end, idle_ns, body, iterations, named))
         return max(sides, key=lambda loops: sum(loop.idle_ns for loop in loops))
 

@@ -29,14 +29,19 @@ REST_LABEL = re.compile(r"sleep|cool|pause|\brest\b|\bidle\b", re.IGNORECASE)
 DRIVER_OVERHEAD = re.compile(r"Loading|Command Buffer Full|Driver Compiler", re.IGNORECASE)
 
 # GPU work
+# Inductor names a fused kernel after the ops around it, so its own kernels may mention a collective.
 COLLECTIVE = re.compile(
-    r"[nr]ccl|nvshmem|deep_ep|cross_device_reduce|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all", re.IGNORECASE
+    r"^(?!triton_(poi|red|per|tem|for)_).*?(?:AllReduce|AllGather|ReduceScatter|AllToAll|"
+    r"(?i:[nr]ccl|nvshmem|deep_ep|cross_device_reduce|"
+    r"(?<![a-z])(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all)))"
 )
 UPLOAD = re.compile(r"HtoD|H2D|HostToDevice|Host-to-Device", re.IGNORECASE)
 DOWNLOAD = re.compile(r"DtoH|D2H|DeviceToHost|Device-to-Host", re.IGNORECASE)
 BLOCKING_DOWNLOAD = re.compile(r"Device -> Pageable")  # the call returns only when the copy is done
 # A conditional graph node needs a kernel that sets its condition, and frameworks name that kernel after its job.
-LOOP_CONDITION = re.compile(r"do_?while|while_?(loop_?)?cond|loop_?cond|set_?cond|conditional", re.IGNORECASE)
+LOOP_CONDITION = re.compile(
+    r"do_?while|while_?(loop_?)?cond|(?<![a-z])(loop_?cond|set_?cond|conditional)", re.IGNORECASE
+)
 # Kernels whose speed is the clock's, unless they are starved of data.
 COMPUTE_BOUND = re.compile(r"gemm|nvjet|xmma|^Cijk_|matmul|conv(?!ert)|spin_kernel", re.IGNORECASE)
 

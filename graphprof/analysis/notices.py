@@ -19,6 +19,11 @@ RECENT_OPS = 100_000  # judged on the last ones before the records end
 LISTED_SITES = 3
 
 _SHORTER = "Record fewer steps, or raise ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB in the file that KINETO_CONFIG names."
+_LOW_CLOCKS = {
+    "locked": "GPU {gpus} had its clock locked, at {mhz:,.0f} MHz. That is no throttling, but kernels are slower than "
+    "at the default clock.",
+    "idle": "GPU {gpus} ran some of this work at its idle clock. That is no throttling: warm it up before recording.",
+}
 
 
 def graphs_were_off(trace: Trace) -> bool:
@@ -26,8 +31,11 @@ def graphs_were_off(trace: Trace) -> bool:
     return record is not None and not record.graphs and any(switch.state == "off" for switch in record.switches)
 
 
-def notes(trace: Trace) -> tuple[str, ...]:
+def notes(trace: Trace, devices: Sequence[DeviceReport]) -> tuple[str, ...]:
     found = []
+    for cause, text in _LOW_CLOCKS.items():
+        if low := [device for device in devices if device.clock.cause == cause]:
+            found.append(text.format(gpus=", ".join(str(device.id) for device in low), mhz=low[0].clock.peak_mhz))
     if trace.record and graphs_were_off(trace) and len(trace.work):
         found.append(
             "Recorded with graph replay off. Where the program uses graphs, that inflates host gaps and step times; "

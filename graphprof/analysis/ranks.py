@@ -3,16 +3,17 @@
 Only shares of each GPU's own span are compared, never timestamps, since ranks' clocks differ.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
 import numpy as np
 
+from graphprof._record import TRACE_NAME
 from graphprof._units import count, percent
 from graphprof.analysis.report import (
     CAUSES,
+    PARTS,
     DeviceReport,
     Finding,
     Outlier,
@@ -23,7 +24,6 @@ from graphprof.analysis.report import (
 )
 from graphprof.analysis.result import FrozenMap
 
-PARTS = ("compute", "exposed_comm", *CAUSES)
 # A difference counts when it is this much of the span, and this many times the ranks' usual spread.
 MIN_DIFFERENCE = 0.05
 MIN_DEVIATIONS = 5
@@ -44,7 +44,6 @@ _WHY = {
 }
 _PART_NAMES = {"exposed_comm": "exposed collectives", "graph_hidden": "hidden graph work", "host": "host gaps"}
 
-_CYCLE = re.compile(r"\.\d+\.pt\.trace\.json(\.gz)?$")
 
 _Members = list[tuple[int, DeviceReport]]  # (index of the trace, the GPU in it)
 
@@ -58,25 +57,29 @@ def summarise(traces: Sequence[TraceReport]) -> tuple[tuple[TraceReport, ...], R
     rows = [_row(traces, members) for members in gpus]
     shares = np.array([[row.shares[part] for part in PARTS] for row in rows])
     typical = int(np.abs(shares - np.median(shares, axis=0)).sum(axis=1).argmin())
-    stragglers = _stragglers(rows)
+    peers = _peers(traces, gpus, rows)
+    stragglers = _stragglers(rows, peers)
     for straggler in stragglers:
         for index, device in gpus[straggler.row]:
             traces[index] = _with_finding(traces[index], device, straggler)
     outliers = _outliers(rows, shares)
-    return tuple(traces), Ranks(
-        _headline(rows, typical, outliers, stragglers), tuple(rows), typical, outliers, stragglers
-    )
+    headline = _headline(rows, typical, outliers, stragglers, [rows[index].comm_share for index in peers])
+    return tuple(traces), Ranks(headline, tuple(rows), typical, outliers, stragglers)
 
 
 def _gpus(traces: Sequence[TraceReport]) -> list[_Members]:
     """A process's profiler cycles are one GPU. They share a rank, or a file name up to its timestamp."""
     gpus: dict[tuple[bool, int, str, int], _Members] = {}
     for index, trace in enumerate(traces):
-        worker = "" if trace.rank is not None else _CYCLE.sub("", trace.path)
-        for device in trace.devices:
+        worker = "" if trace.rank is not None else _worker(trace.path)
+        for device in trace.main_devices:
             if device.span_ns:
                 gpus.setdefault((trace.rank is None, trace.rank or 0, worker, device.id), []).append((index, device))
     return [gpus[key] for key in sorted(gpus)]
+
+
+def _worker(path: str) -> str:
+    return parts[1] if (parts := TRACE_NAME.fullmatch(path)) else path
 
 
 def _row(traces: Sequence[TraceReport], members: _Members) -> RankRow:
@@ -88,13 +91,11 @@ def _row(traces: Sequence[TraceReport], members: _Members) -> RankRow:
         **{cause: sum(device.gap_ns[cause] for device in devices) for cause in CAUSES},
     }
     owner = (
-        [f"rank {trace.rank}"]
-        if trace.rank is not None
-        else [_CYCLE.sub("", PurePath(trace.path).name)] * (len(traces) > 1)
+        [f"rank {trace.rank}"] if trace.rank is not None else [_worker(PurePath(trace.path).name)] * (len(traces) > 1)
     )
     verdicts = {device.clock.throttled for device in devices}
     return RankRow(
-        label=" ".join(owner + [f"GPU {devices[0].id}"] * (len(trace.devices) > 1)),
+        label=" ".join(owner + [f"GPU {devices[0].id}"] * (len(trace.main_devices) > 1)),
         rank=trace.rank,
         device=devices[0].id,
         traces=tuple(index for index, _ in members),
@@ -129,16 +130,27 @@ def _outliers(rows: Sequence[RankRow], shares: np.ndarray) -> tuple[Outlier, ...
     return tuple(outliers)
 
 
-def _stragglers(rows: Sequence[RankRow]) -> tuple[Straggler, ...]:
-    """A collective ends for all when the last GPU joins it, so the one with the least time inside them is late."""
+def _peers(traces: Sequence[TraceReport], gpus: Sequence[_Members], rows: Sequence[RankRow]) -> list[int]:
+    """The rows that take part in one job's collectives. With no ranks to go by, they must have run at one time."""
     peers = [index for index, row in enumerate(rows) if row.comm_share > 0]
-    if any(rows[index].rank is not None for index in peers):
-        peers = [index for index in peers if rows[index].rank is not None]
+    if ranked := [index for index in peers if rows[index].rank is not None]:
+        return ranked
+    firsts = [(traces[gpus[index][0][0]].base_time_ns, gpus[index][0][1]) for index in peers]
+    started = max((base + device.start_ns for base, device in firsts), default=0)
+    return peers if all(base + device.end_ns > started for base, device in firsts) else []
+
+
+def _stragglers(rows: Sequence[RankRow], peers: Sequence[int]) -> tuple[Straggler, ...]:
+    """A collective ends for all when the last GPU joins it, so those with the least time inside them are late."""
     if len(peers) < 2:
         return ()
     comm = np.array([rows[index].comm_share for index in peers])
-    waiting = float(np.median(np.delete(comm, comm.argmin())))
-    late = (waiting - comm >= _threshold(comm)) & (comm <= MAX_STRAGGLER_COMM * waiting)
+    ordered = np.sort(comm)
+    # The waiting GPUs differ among themselves, so the late ones are told by the widest step below the median.
+    last = int(np.diff(ordered)[: len(peers) // 2].argmax())
+    if ordered[last] > min(ordered[last + 1] - MIN_DIFFERENCE, MAX_STRAGGLER_COMM * ordered[last + 1]):
+        return ()
+    late, waiting = comm <= ordered[last], float(np.median(ordered[last + 1 :]))
     others = [rows[index] for index, is_late in zip(peers, late, strict=True) if not is_late]
     usual = {part: float(np.median([row.shares[part] for row in others])) for part in PARTS}
     found = []
@@ -172,7 +184,11 @@ def _with_finding(trace: TraceReport, device: DeviceReport, straggler: Straggler
 
 
 def _headline(
-    rows: Sequence[RankRow], typical: int, outliers: Sequence[Outlier], stragglers: Sequence[Straggler]
+    rows: Sequence[RankRow],
+    typical: int,
+    outliers: Sequence[Outlier],
+    stragglers: Sequence[Straggler],
+    comm: list[float],
 ) -> str:
     shares = rows[typical].shares
     ranked = all(row.rank is not None for row in rows)
@@ -182,4 +198,8 @@ def _headline(
         return f"{text}{stragglers[0].message}{more}"
     text += f"The typical one computes {percent(shares['compute'] + shares['graph_hidden'])} of the time"
     text += f"; {count(len(outliers), 'outlier')}." if outliers else "."
-    return text + " None holds up the others." * (sum(row.comm_share > 0 for row in rows) > 1)
+    if len(comm) < 2:
+        return text
+    if max(comm) - min(comm) < MIN_DIFFERENCE:
+        return f"{text} None holds up the others."
+    return f"{text} Collectives take {percent(min(comm))} to {percent(max(comm))} of the time; no GPU stands out."

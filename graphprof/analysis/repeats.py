@@ -44,10 +44,6 @@ class Repeats:
     def __len__(self) -> int:
         return len(self.start)
 
-    @property
-    def ratio(self) -> Floats:
-        return self.took / self.cool
-
 
 def find_repeats(device: Device, idle: Intervals) -> Repeats:
     """`idle` is the time in which the GPU really rested."""

@@ -3,7 +3,7 @@
 Times are integer ns on the trace's own clock. docs/report.md describes each key.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -14,7 +14,10 @@ from graphprof.trace.model import Notice
 SCHEMA_VERSION = 1
 
 CAUSES = ("graph_hidden", "cooldown", "dataloader", "host", "profiler", "queued", "unknown")
+PARTS = ("compute", "exposed_comm", *CAUSES)  # of a span
 FINDING_KINDS = (*CAUSES, "throttle", "graph_unattributed", "straggler")
+
+STRAY_SHARE = 0.01  # of the busiest GPU's time and kernels
 
 Confidence = Literal["certain", "likely"]
 
@@ -125,6 +128,12 @@ class DeviceReport:
         return ns / self.span_ns if self.span_ns else 0.0
 
 
+def main_devices(devices: Sequence[DeviceReport]) -> tuple[DeviceReport, ...]:
+    """Without the GPUs that the program only touched, as a rank often does GPU 0. Their idle time means nothing."""
+    busy, kernels = max((d.busy_ns for d in devices), default=0), max((d.kernels for d in devices), default=0)
+    return tuple(d for d in devices if d.busy_ns >= STRAY_SHARE * busy or d.kernels > STRAY_SHARE * kernels)
+
+
 @dataclass(frozen=True)
 class TraceReport:
     path: str
@@ -137,6 +146,10 @@ class TraceReport:
     findings: tuple[Finding, ...]
     devices: tuple[DeviceReport, ...]
     session: SessionRecord | None
+
+    @property
+    def main_devices(self) -> tuple[DeviceReport, ...]:
+        return main_devices(self.devices)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What every result shares: plain data out, and display methods that import a view only when called."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -30,7 +31,9 @@ class FrozenMap(Mapping[str, V]):
 
 
 def plain(value: Any) -> Any:
-    """`value` as JSON types. Private fields are left out."""
+    """`value` as JSON types. Private fields are left out, and NaN becomes None."""
+    if isinstance(value, float) and math.isnan(value):
+        return None
     if value is None or isinstance(value, int | float | str):
         return value
     if isinstance(value, tuple):

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphprof import _reasons as reason
 from graphprof._units import MS
 from graphprof.analysis.device import Device
+from graphprof.analysis.drift import MIN_LOAD
 from graphprof.analysis.intervals import Intervals
 from graphprof.trace.model import ClockLog, Floats, Ints, Mask
 
@@ -19,17 +21,12 @@ FIRST_SAMPLE_NS = 10 * MS  # too soon after the start to show any effect of the 
 FLAGGED_DROP = 0.02
 UNFLAGGED_DROP = 0.04
 FAR_ABOVE = 0.15  # more than a power cap lets the clock wander
-# A clock that is low with no reason given is throttled only under load; a lightly used GPU lowers it to save power.
-MIN_LOAD = 0.4
 NEAR_POWER_LIMIT = 0.95
 HOT_C = 83  # the lowest slowdown temperature among current GPUs
 PROBE_SMOOTHING = 5  # one spin kernel can be held up by its launch
-
-# NVML's reason bits
-IDLE = 0x1
-LOCKED = 0x2 | 0x10 | 0x100
-THROTTLE_CAUSES = {"thermal": 0x20 | 0x40, "power_cap": 0x4, "hardware": 0x8 | 0x80}
-THROTTLING = sum(THROTTLE_CAUSES.values())
+# An idle GPU drops to a few hundred MHz, far under any working clock.
+IDLE_CLOCK_SHARE = 0.5
+IDLE_CLOCK_MHZ = 600
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ def read_clock(log: ClockLog, device: Device, working: Intervals, lag: int = NVM
     if not during.any():
         return None
     bits = np.nan_to_num(reasons).astype(np.int64)
-    flagged = bits & THROTTLING != 0
+    flagged = bits & reason.THROTTLING != 0
     peak = _peak(mhz, flagged, during, log.max_sm_mhz)
     capped = flagged & (mhz < (1 - FLAGGED_DROP) * peak if peak else True)
     highest = peak or mhz.max()
@@ -76,7 +73,7 @@ def read_clock(log: ClockLog, device: Device, working: Intervals, lag: int = NVM
     else:
         cause = _steady_cause(mhz[during], bits[during], low[during], log.max_sm_mhz)
     # A cap that a log without reasons shows only as power at the limit cannot be cleared.
-    unclear = low | (np.isnan(reasons) & at_limit)
+    unclear = low | (np.isnan(reasons) & at_limit) | (cause == "idle")
     steady = not throttled.any() and (cause == "locked" or not unclear[during].any())
     return Reading(
         throttled=stretches,
@@ -104,7 +101,7 @@ def _peak(mhz: Floats, flagged: Mask, during: Mask, rated: float | None) -> floa
 
 
 def _throttle_cause(bits: Ints, at_limit: Mask, temperature: Floats) -> str | None:
-    counts = {cause: int(np.count_nonzero(bits & mask)) for cause, mask in THROTTLE_CAUSES.items()}
+    counts = {cause: int(np.count_nonzero(bits & mask)) for cause, mask in reason.CAUSES.items()}
     if not any(counts.values()):
         counts = {"power_cap": int(at_limit.sum()), "thermal": int((temperature >= HOT_C).sum())}
     return max(counts, key=counts.__getitem__) if any(counts.values()) else None
@@ -114,9 +111,10 @@ def _steady_cause(mhz: Floats, bits: Ints, low: Mask, rated: float | None) -> st
     """Why the clock was low with no throttling, if it was."""
     flat = mhz.min() >= (1 - FLAGGED_DROP) * mhz.max()
     below_rated = rated is None or mhz.max() < (1 - UNFLAGGED_DROP) * rated
-    if flat and (bits & LOCKED).all() and below_rated:
+    if flat and (bits & reason.LOCKED).all() and below_rated:
         return "locked"
-    return "idle" if (low | below_rated & (rated is not None))[bits & IDLE != 0].any() else None
+    far_below = mhz < IDLE_CLOCK_SHARE * rated if rated else mhz < IDLE_CLOCK_MHZ
+    return "idle" if (low | far_below)[bits & reason.IDLE != 0].any() else None
 
 
 def _spans(time: Ints, device: Device) -> bool:

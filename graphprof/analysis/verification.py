@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from graphprof._units import count
 from graphprof.analysis.report import SCHEMA_VERSION
-from graphprof.analysis.result import Result
+from graphprof.analysis.result import plain
 
 # (relative, absolute): a few units in the last place of each type. Integers and text must be equal.
 TOLERANCES = {
@@ -45,7 +45,7 @@ class Difference:
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Verification(Result):
+class Verification:
     """True only where graphs were replayed, were turned off, and both gave the same."""
 
     schema_version: int = SCHEMA_VERSION
@@ -63,11 +63,12 @@ class Verification(Result):
     def __bool__(self) -> bool:
         return self.ok
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.message
 
-    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
-        return {"text/plain": self.message}
+    def to_dict(self) -> dict[str, Any]:
+        """The same data as the command's `--json`."""
+        return plain(self)
 
 
 def differences(got: Outputs, want: Outputs, rtol: float | None, atol: float | None) -> Iterator[Difference]:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,17 +15,16 @@ from graphprof.analysis.ranks import summarise
 from graphprof.analysis.report import Failure, Report, TraceReport
 from graphprof.api import saved, sources, workers
 from graphprof.trace.read import read_trace
+from graphprof.trace.source import Progress, StrPath
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-Progress = Callable[[int, int], None]  # done, total
-StrPath = str | os.PathLike[str]
 
 # Starting workers takes about as long as reading this much.
 IN_PROCESS_BYTES = 4 << 20
 IN_PROCESS_FILES = 32
-MAX_REREAD_EVENTS = 200_000  # about a second; a benchmark of a few kernels has far fewer
+MAX_REREAD_EVENTS = 200_000  # about a second of reading
 DRAWN_TRACES = 8  # whose columns are kept for the timeline
 
 

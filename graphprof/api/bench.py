@@ -8,14 +8,13 @@ from collections.abc import Callable
 from typing import Literal
 
 from graphprof._errors import GraphprofError
+from graphprof._warn import warn
+from graphprof.analysis.timing import Timing
+from graphprof.api.timing import summarise
 from graphprof.capture import cuda, pacing
 from graphprof.capture.nvml import Gpu
 from graphprof.capture.rest import rest
-from graphprof.capture.safety import warn
 from graphprof.capture.timers import TIMERS
-from graphprof.capture.timing import Timing, summarise
-
-__all__ = ["Timing", "bench", "cooldown"]
 
 
 def bench(

@@ -18,10 +18,11 @@ from graphprof._record import COUNTER_CATEGORY, OVERLAY_CATEGORY
 from graphprof.analysis.comparison import Comparison, ComparisonEvidence
 from graphprof.analysis.evidence import Evidence
 from graphprof.analysis.report import TraceReport
-from graphprof.api.analyze import Progress, StrPath, gather
+from graphprof.api.analyze import gather
 from graphprof.trace.chrome.metadata import WARNINGS_KEY
 from graphprof.trace.model import Trace
 from graphprof.trace.read import original_events
+from graphprof.trace.source import Progress, StrPath
 from graphprof.views.export import chrome, columns, pftrace
 from graphprof.views.export.events import Entry, Track, parsed
 from graphprof.views.export.names import NAME_CATEGORY, named

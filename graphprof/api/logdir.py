@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from graphprof._record import TRACE_NAME
 from graphprof.api.saved import is_saved_report
 from graphprof.trace.read import looks_like_trace
 
 # Only these are opened: a logdir may hold a great many images and checkpoints.
 _NAMES = (".json", ".json.gz", ".sqlite")
-_TORCH_NAME = re.compile(r"(.+?)(?:\.(\d+))?\.pt\.trace\.json(?:\.gz)?")
 
 
 class Found(NamedTuple):
@@ -41,7 +41,7 @@ def traces(folders: dict[Path, str], only_run: str | None = None) -> Iterator[Fo
 
 def worker_title(name: str) -> str:
     """torch names a trace WORKER.SPAN.pt.trace.json."""
-    parts = _TORCH_NAME.fullmatch(name)
+    parts = TRACE_NAME.fullmatch(name)
     return " · ".join(filter(None, parts.groups())) if parts else name
 
 

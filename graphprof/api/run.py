@@ -25,6 +25,7 @@ class Launch:
     argv: list[str]
     env: Mapping[str, str]  # only the variables to set
     changes: tuple[str, ...]
+    obstacles: tuple[str, ...]  # those of the changes that warn of graphs which may stay on
 
 
 def plan(command: Sequence[str], environ: Mapping[str, str], window: Window | None = None) -> Launch:
@@ -35,7 +36,7 @@ def plan(command: Sequence[str], environ: Mapping[str, str], window: Window | No
     assignments_end, inner = _through_env(argv, environ)
     variables, changes = _variables(inner, window)
     argv, rewrites = _rewrite_server(argv, inner)
-    changes += rewrites + _obstacles(argv)
+    obstacles = _obstacles(argv)
     if assignments_end:
         # `env` runs after our variables are set, and would undo those that it clears or assigns.
         argv[assignments_end:assignments_end] = [
@@ -43,7 +44,7 @@ def plan(command: Sequence[str], environ: Mapping[str, str], window: Window | No
             for name, value in variables.items()
             if _through_env(command, {name: value})[1].get(name) != value
         ]
-    return Launch(argv, MappingProxyType(variables), tuple(changes))
+    return Launch(argv, MappingProxyType(variables), (*changes, *rewrites, *obstacles), tuple(obstacles))
 
 
 def _variables(environ: Mapping[str, str], window: Window | None) -> tuple[dict[str, str], list[str]]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from graphprof.switches import live
 
 _FOLDER, _DELAY, _DURATION = "GRAPHPROF_TRACE", "GRAPHPROF_TRACE_DELAY", "GRAPHPROF_TRACE_DURATION"
+REFUSALS = "GRAPHPROF_REFUSALS"  # a file in which `graphprof verify` learns what went on replaying
 
 
 @dataclass(frozen=True)
@@ -46,3 +47,6 @@ def say(message: str) -> None:
 def _say_what_replayed() -> None:
     for refusal in live.refusals():
         say(refusal)
+        if log := os.environ.get(REFUSALS):
+            with contextlib.suppress(OSError), open(log, "a", encoding="utf-8") as file:
+                file.write(refusal + "\n")

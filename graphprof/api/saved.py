@@ -2,12 +2,12 @@
 
 import os
 import re
-from typing import Any, get_origin
+from typing import Any, get_args, get_origin
 
 import msgspec
 
 from graphprof._errors import InputError
-from graphprof.analysis.report import SCHEMA_VERSION, Report
+from graphprof.analysis.report import CAUSES, PARTS, SCHEMA_VERSION, Report
 from graphprof.analysis.result import FrozenMap
 
 _START = re.compile(rb'\s*\{\s*"(schema_version"\s*:\s*\d+\s*,\s*")?(errors|traces)"\s*:\s*\[')
@@ -42,4 +42,6 @@ def open_report(path: str) -> Report:
 def _decode_map(kind: Any, value: Any) -> Any:
     if (get_origin(kind) or kind) is not FrozenMap:
         raise TypeError(f"unexpected {kind}")
-    return FrozenMap(msgspec.convert(value, dict[str, int | float]))
+    # A report from before a cause was added has none of it.
+    parts = CAUSES if get_args(kind) == (int,) else PARTS
+    return FrozenMap(dict.fromkeys(parts, 0) | msgspec.convert(value, dict[str, int | float]))

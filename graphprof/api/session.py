@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from graphprof._errors import GraphprofError
 from graphprof._record import SwitchStatus
 from graphprof._units import count
+from graphprof._warn import warn
 from graphprof.capture import rivals
 from graphprof.capture.cycle import Settings
 from graphprof.capture.recorder import Recorder
-from graphprof.capture.safety import warn
 
 if TYPE_CHECKING:
     from graphprof.analysis.report import Report

@@ -54,6 +54,11 @@ def verify(
 
 
 def _verdict(eager: Pass, graphed: Pass, fault: Difference | None, noise: list[Difference]) -> tuple[Status, str]:
+    if fault and not graphed.replays:
+        return "differs", (
+            "No replay was seen, yet the results change when graphs are switched back on. "
+            f"In evaluation {fault.evaluation} (counted from 0), {fault.output} {fault.message}."
+        )
     if fault:
         return "differs", (
             f"Replay gives other results than eager execution. In evaluation {fault.evaluation} (counted from 0), "

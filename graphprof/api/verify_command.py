@@ -3,13 +3,16 @@
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from graphprof._errors import InputError
 from graphprof._units import count
 from graphprof.analysis.printed import kept_lines, line_differences
 from graphprof.analysis.verification import Difference, Status, Verification, first_fault
 from graphprof.api.run import plan
+from graphprof.api.run_child import REFUSALS
 
 # llama.cpp also reuses its host-side graph, which is no CUDA graph but has had the same kind of fault.
 _NO_REUSE = {"LLAMA_GRAPH_REUSE_DISABLE": "1"}
@@ -22,12 +25,18 @@ def verify_command(
 ) -> Verification:
     """Runs it twice with graphs off and once with them on. Its stderr passes through."""
     off = plan(command, os.environ)
-    runs = []
-    for _ in range(2):
-        done = _run(off.argv, {**os.environ, **off.env, **_NO_REUSE}, stdin)
-        if done.returncode:
-            raise InputError(command[0], f"{_ending(done.returncode)} with graphs off, so there is nothing to verify")
-        runs.append(kept_lines(done.stdout.decode(errors="backslashreplace"), ignore))
+    with tempfile.TemporaryDirectory(prefix="graphprof-") as folder:
+        log = Path(folder, "refusals")
+        log.touch()
+        runs = []
+        for _ in range(2):
+            done = _run(off.argv, {**os.environ, **off.env, **_NO_REUSE, REFUSALS: str(log)}, stdin)
+            if done.returncode:
+                raise InputError(
+                    command[0], f"{_ending(done.returncode)} with graphs off, so there is nothing to verify"
+                )
+            runs.append(kept_lines(done.stdout.decode(errors="backslashreplace"), ignore))
+        refusals = list(dict.fromkeys([*off.obstacles, *log.read_text(encoding="utf-8").splitlines()]))
     if not any(runs):
         raise InputError(
             command[0], "printed nothing to compare on stdout" + " outside the ignored lines" * bool(ignore)
@@ -38,7 +47,7 @@ def verify_command(
     fault = first_fault(line_differences(graphed, runs[1], rtol, atol), noise)
     if done.returncode:
         fault = Difference(0, "the command", None, None, _ending(done.returncode))
-    status, message = _verdict(fault, noise, len(graphed))
+    status, message = _verdict(fault, noise, refusals, len(graphed))
     return Verification(
         status=status,
         message=message,
@@ -72,9 +81,11 @@ def _ending(code: int) -> str:
     return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
 
 
-def _verdict(fault: Difference | None, noise: list[Difference], lines: int) -> tuple[Status, str]:
+def _verdict(fault: Difference | None, noise: list[Difference], refusals: list[str], lines: int) -> tuple[Status, str]:
     if fault:
         return "differs", f"The result differs with graphs on: {fault.output} {fault.message}."
+    if refusals:
+        return "not_switched", " ".join(["Not verified: graphs may have stayed on.", *refusals])
     if noise:
         return "nondeterministic", (
             f"Two runs with graphs off already differ, so replay cannot be judged: {noise[0].output} "

@@ -14,9 +14,10 @@ import msgspec
 from graphprof._files import staged
 from graphprof._record import SessionRecord
 from graphprof._version import __version__
+from graphprof._warn import warn
 from graphprof.capture import cuda, probe
 from graphprof.capture.export import keep_trace
-from graphprof.capture.safety import tolerated, warn
+from graphprof.capture.safety import tolerated
 from graphprof.capture.sampler import Sampler
 from graphprof.capture.splice import splice
 from graphprof.switches import live

@@ -6,11 +6,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from graphprof._reasons import THROTTLING
 from graphprof._record import GpuRecord
 from graphprof.capture import cuda
 
-# Power cap, hardware slowdown, software and hardware thermal slowdown, power brake. The other bits are not throttling.
-THROTTLE_BITS = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
 # Of the highest clock. A rested GPU may sit a step or two of 15 MHz under it.
 CLOCK_IS_BACK = 0.98
 _INSTANT_POWER_FIELD = 186
@@ -82,7 +81,7 @@ class Gpu:
             return None
         # The power-cap bit stays set for a second or more after the clock has come back.
         is_back = values.get("sm_mhz", 0) >= CLOCK_IS_BACK * (self.record.max_sm_mhz or math.inf)
-        return bool(int(values["reasons"]) & THROTTLE_BITS) and not is_back
+        return bool(int(values["reasons"]) & THROTTLING) and not is_back
 
     def close(self) -> None:
         nvml, self._nvml, self._queries = self._nvml, None, {}

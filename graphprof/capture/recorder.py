@@ -11,10 +11,11 @@ from typing import Any
 import msgspec
 
 from graphprof._record import SwitchStatus
+from graphprof._warn import warn
 from graphprof.capture import cuda, rivals
 from graphprof.capture.cycle import Cycle, Settings
 from graphprof.capture.kineto import Kineto
-from graphprof.capture.safety import tolerated, uninterrupted, warn
+from graphprof.capture.safety import tolerated, uninterrupted
 
 
 class Phase(enum.Enum):

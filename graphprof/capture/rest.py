@@ -5,9 +5,9 @@ import sys
 import time
 
 from graphprof._record import COOLDOWN_MARK
+from graphprof._warn import warn
 from graphprof.capture import cuda, pacing
 from graphprof.capture.nvml import Gpu
-from graphprof.capture.safety import warn
 
 # A power cap lifts in under half a second. What lasts four times that is heat or another process, and may not end.
 LONGEST_REST_S = 2.0

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import msgspec
 
 from graphprof._record import RECORD_KEY, SessionRecord
+from graphprof._warn import warn
 
 # Held while any profiler starts or stops. There is one lock because the process has one Kineto.
 lock = threading.RLock()
@@ -57,19 +58,27 @@ def as_our_own(action: Callable[[], object]) -> None:
 
 
 def _install() -> None:
-    from torch.autograd import profiler, profiler_legacy
+    from torch.autograd import profiler
 
+    try:
+        from torch.autograd.profiler_legacy import profile as legacy
+    except ImportError:
+        legacy = None
     # torch.profiler.profile goes through these methods too, whichever name it was imported by.
-    hooks = [
+    hooks: list[tuple[Any, str, str, str]] = [
         (profiler.profile, "_prepare_trace", "give_way", ""),
         (profiler.profile, "_start_trace", "", "sign"),
         (profiler.profile, "__exit__", "sign", ""),
-        (profiler.emit_nvtx, "__enter__", "give_way", ""),
-        (profiler.emit_itt, "__enter__", "give_way", ""),
-        (profiler_legacy.profile, "_start_trace", "give_way", ""),
+        (getattr(profiler, "emit_nvtx", None), "__enter__", "give_way", ""),
+        (getattr(profiler, "emit_itt", None), "__enter__", "give_way", ""),
+        (legacy, "_start_trace", "give_way", ""),
     ]
     for owner, name, before, after in hooks:
-        original = vars(owner)[name]
+        # They are private to torch, and a later release may drop any of them.
+        if (original := getattr(owner, "__dict__", {}).get(name)) is None:
+            if owner is profiler.profile and before == "give_way":
+                warn("graphprof cannot see other profilers start on this torch: start none inside the session.")
+            continue
         wrapper = _wrap(original, before, after)
         _patches.append((owner, name, original, wrapper))
         setattr(owner, name, wrapper)

@@ -1,6 +1,7 @@
 """Keeps graphprof's own troubles, and a badly timed Ctrl-C, from hurting the program around it."""
 
 import contextlib
+import ctypes
 import signal
 import sys
 import threading
@@ -8,24 +9,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from types import FrameType
 
-from graphprof._errors import GraphprofWarning
+from graphprof._warn import warn
 
-
-def warn(message: str, category: type[Warning] = GraphprofWarning) -> None:
-    """Warn without ever raising: where filters turn warnings into errors, print the message instead."""
-    try:
-        warnings.warn(message, category, stacklevel=_callers_level())
-    except Exception:
-        with contextlib.suppress(Exception):  # stderr may be closed, or on the disk that has just filled
-            print(f"{category.__name__}: {message}", file=sys.stderr)
-
-
-def _callers_level() -> int:
-    """The `stacklevel` of the user's own line."""
-    level, frame = 1, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in ("graphprof", "contextlib", "torch"):
-        level, frame = level + 1, frame.f_back
-    return level
+_SIGACTION_BYTES = 512  # more than any platform's struct, which is kept whole and never read
 
 
 @contextlib.contextmanager
@@ -63,11 +49,22 @@ def uninterrupted() -> Iterator[None]:
             handler(number, frame)
 
     hold_back.held = held  # type: ignore[attr-defined]
+    restore_native = _native_handler()
     try:
         signal.signal(signal.SIGINT, hold_back)
         yield
     finally:
         if signal.getsignal(signal.SIGINT) is hold_back:
             signal.signal(signal.SIGINT, handler)
+            restore_native()
         if len(held) == 1:
-            handler(signal.SIGINT, held[0])
+            signal.raise_signal(signal.SIGINT)
+
+
+def _native_handler() -> Callable[[], object]:
+    """A way to put back a SIGINT handler that C code installed, which Python neither sees nor restores."""
+    if sys.platform == "win32":
+        return lambda: None
+    sigaction, saved = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(_SIGACTION_BYTES)
+    failed = sigaction(signal.SIGINT, None, saved)
+    return lambda: failed or sigaction(signal.SIGINT, saved, None)

@@ -66,10 +66,13 @@ def command(
     for error in report.errors:
         output.complain(f"{error.path}: {error.message}")
     failed = _gate(report, limits)
+    # Otherwise a job whose profiler records nothing would pass for good.
+    if unjudged := limits and report.traces and not any(trace.devices for trace in report.traces):
+        output.complain(f"{report.traces[0].path}: holds no GPU work, so --fail-on has nothing to judge")
     if html is not None and report.traces:
         inputs = [*paths, *(t.path for t in report.traces), *(e.path for e in report.errors), telemetry or ""]
         output.write_html(with_evidence(report, telemetry), html, inputs)
-    return output.BAD_INPUT if report.errors else output.FOUND if failed else 0
+    return output.BAD_INPUT if report.errors or unjudged else output.FOUND if failed else 0
 
 
 def _gate(report: Report, limits: dict[str, float]) -> bool:

@@ -17,8 +17,20 @@ BAD_INPUT = 2
 # A bar that flashes by helps nobody, and its import would slow a small trace.
 PROGRESS_AFTER_S = 0.5
 
+# `--html *.json.gz`, with the page's name forgotten, would otherwise replace the first trace.
+_INPUT_NAMES = (".json", ".gz", ".sqlite", ".csv", ".nsys-rep", ".pb")
+
+
+def _page_name(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value is not None and value.lower().endswith(_INPUT_NAMES):
+        raise click.BadParameter(f"{printable(value)} is named like a trace or a log; name a page, such as report.html")
+    return value
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and nothing else.")
-html_option = click.option("--html", metavar="FILE", help="Also write a self-contained page with a timeline.")
+html_option = click.option(
+    "--html", metavar="FILE", callback=_page_name, help="Also write a self-contained page with a timeline."
+)
 verbose_option = click.option("-v", "--verbose", is_flag=True, help="Show everything, not one screen.")
 
 

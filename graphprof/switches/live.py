@@ -1,9 +1,8 @@
 """Hold every switch off. The first hold in a process flips them, and the last release puts them back."""
 
-import warnings
 from typing import TYPE_CHECKING
 
-from graphprof._errors import GraphprofWarning
+from graphprof._warn import warn
 from graphprof.switches import raw_graphs, registry
 from graphprof.switches.board import Board, lock
 from graphprof.switches.flip import State
@@ -40,7 +39,7 @@ class Hold:
             self._release()  # Ctrl-C must not leave the job half restored
             raise
         for error in errors:
-            _warn(f"graphprof could not turn graph replay back on for {error}")
+            warn(f"graphprof could not turn graph replay back on for {error}")
 
     def _take(self) -> None:
         with lock():
@@ -84,10 +83,3 @@ def refusals() -> list[str]:
     """A sentence for each held switch that has let replay go on."""
     _board.refresh()
     return [f"{flip.name}: {flip.status[1]}" for flip in tuple(_board.flips) if flip.declined]
-
-
-def _warn(message: str) -> None:
-    try:
-        warnings.warn(message, GraphprofWarning, stacklevel=3)
-    except GraphprofWarning as warning:  # the job turns warnings into errors, and must still go on
-        warnings.showwarning(warning, GraphprofWarning, __file__, 0)

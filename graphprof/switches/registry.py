@@ -1,6 +1,7 @@
 """Every switch: graphprof's own, and those that other packages add."""
 
 import functools
+import inspect
 from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 
@@ -19,7 +20,7 @@ from graphprof.switches import (
 from graphprof.switches.flip import Flip
 from graphprof.switches.switch import Advice, Switch
 
-# An entry's name is the module to wait for. Its value, called with no argument, gives a context manager.
+# An entry's name is the module to wait for. Its value, when called, gives a context manager.
 ENTRY_POINT_GROUP = "graphprof.switches"
 
 BUILT_IN = (
@@ -48,7 +49,9 @@ def switches() -> tuple[Switch, ...]:
 
 def _plugin(entry: EntryPoint) -> Switch:
     def enter(flip: Flip, _: ModuleType) -> None:
-        manager = entry.load()()
+        function = entry.load()
+        asks = "all_ranks" in inspect.signature(function).parameters
+        manager = function(all_ranks=flip.all_ranks()) if asks else function()
         detail = manager.__enter__()
         flip.defer(lambda: manager.__exit__(None, None, None))
         flip.done(detail if isinstance(detail, str) else f"Turned off by {entry.value}.")

@@ -9,7 +9,7 @@ from graphprof.analysis import report as model
 from graphprof.analysis.comparison import Comparison, NamedKernel, TimeShare
 from graphprof.analysis.report import Report
 from graphprof.analysis.result import plain
-from graphprof.capture.timing import TimingSample
+from graphprof.analysis.timing import TimingSample
 from graphprof.trace.model import Notice
 
 

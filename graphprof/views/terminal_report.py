@@ -45,15 +45,16 @@ def _trace(trace: TraceReport, console: Console, verbose: bool) -> Iterator[Rend
         yield line(trace.path, "dim")
         return
     yield ""
-    if len(trace.devices) == 1:
-        device = trace.devices[0]
+    devices = trace.devices if verbose else trace.main_devices
+    if len(devices) == 1:
+        device = devices[0]
         facts = (trace.path, device.name, duration(device.span_ns), count(device.kernels, "kernel"))
         yield line(", ".join(filter(None, facts)), "dim")
         yield bar(_shares(device), console.width, console)
         yield legend(_shares(device), console)
     else:
         yield line(trace.path, "dim")
-        rows = [(f"GPU {each.id}", _shares(each), duration(each.span_ns)) for each in trace.devices]
+        rows = [(f"GPU {each.id}", _shares(each), duration(each.span_ns)) for each in devices]
         yield from _bars(rows, console, verbose)
     yield from _findings(trace, trace.findings, verbose)
     for device in trace.devices if verbose else [max(trace.devices, key=lambda each: each.busy_ns)]:

@@ -136,17 +136,20 @@ def test_a_log_without_reasons_goes_by_power(tmp_path):
         (lambda ms: 1980, lambda ms: 0, False, None),
         (lambda ms: 1980, lambda ms: 4 * (ms > 500), False, None),
         (lambda ms: 1200, lambda ms: 2, False, "locked"),
+        (lambda ms: 345, lambda ms: 1, None, "idle"),
         (lambda ms: 345 if ms < 300 else 1980, lambda ms: int(ms < 300), None, "idle"),
         (lambda ms: 1500 if ms < 80 else 1980, lambda ms: 4 * (ms < 80), False, None),
     ],
-    ids=["held", "a flag with no drop", "locked", "waking", "stale from an earlier run"],
+    ids=["held", "a flag with no drop", "locked", "idle", "waking", "stale from an earlier run"],
 )
 def test_clocks_that_are_not_throttled(tmp_path, mhz, reasons, verdict, cause):
     program = flat()
     program.clock(mhz, reasons)
-    clock = program.gpu(tmp_path).clock
+    report = program.report(tmp_path)
+    clock = report.devices[0].clock
 
     assert (clock.throttled, clock.cause) == (verdict, cause)
+    assert [cause in note for note in report.notes] == [True] * bool(cause)
 
 
 @pytest.mark.parametrize(("steps", "window"), [(250, {}), (1000, {"end_ms": 500}), (1000, {"start_ms": 500})])

@@ -125,6 +125,36 @@ def test_only_collectives_that_run_alone_are_exposed(tmp_path):
     assert (gpu.comm_ns, gpu.exposed_comm_ns) == (3_000_000, 2_005_000)
 
 
+@pytest.mark.parametrize(
+    ("name", "collective"),
+    [
+        ("void vllm::cross_device_reduce_1stage<half, 8>", True),
+        ("oneShotAllReduceKernel", True),
+        ("small_reduce_kernel", False),
+        ("triton_red_fused_add_all_reduce_mean_0", False),
+    ],
+)
+def test_what_is_a_collective(tmp_path, name, collective):
+    program = Program()
+    program.kernel(name, 100)
+
+    assert program.gpu(tmp_path).comm_ns == 100_000 * collective
+
+
+def test_a_gpu_that_was_only_touched_does_not_take_over(tmp_path):
+    program = Program()
+    for _ in range(2):
+        program.device = 0
+        program.kernel("Memset", 2, cat="gpu_memset")
+        program.device = 3
+        program.kernel("gemm", 50_000)
+        program.sync()
+    report = program.report(tmp_path)
+
+    assert (len(report.devices), report.findings) == (2, ())
+    assert report.headline.startswith("GPU 3 was busy")
+
+
 def test_a_step_owns_the_work_that_it_launched(tmp_path):
     program = Program()
     for number, length in enumerate([1000, 3000, 500]):

@@ -105,6 +105,21 @@ def test_other_waits_are_queued_and_claim_no_iterations(tmp_path, program):
     assert "another GPU" in report.findings[0].message
 
 
+@pytest.mark.parametrize(
+    ("shared", "late_sync", "name"), [(2000, 0, "add"), (0, 120, "add"), (0, 120, "unconditional")]
+)
+def test_a_shared_gpu_or_a_late_sync_is_no_loop(tmp_path, shared, late_sync, name):
+    program = Program()
+    for _ in range(10):
+        program.kernel("setup", 10, wait=shared)
+        program.kernel("setup", 10, wait=shared)
+        program.sync()
+        program.replay(("gemm", 30), (name, 3), stream=9, wait=shared)
+        program.call("cudaStreamSynchronize", shared + 40 + late_sync)
+
+    assert program.gpu(tmp_path).gap_ns["graph_hidden"] == 0
+
+
 def test_a_session_that_left_replays_names_the_line(tmp_path):
     switch = {"name": "torch.compile", "state": "off"}
     site = {"file": "serve.py", "line": 12, "count": 4}

@@ -139,12 +139,41 @@ def test_bad_input_wins_over_a_finding(cli, whitespace):
 
 
 def test_html_never_replaces_an_input(cli, whitespace, tmp_path):
-    copy = tmp_path / "t.json.gz"
+    copy = tmp_path / "trace"
     copy.write_bytes(whitespace.read_bytes())
 
     assert cli("analyze", tmp_path, "--html", copy).returncode == 2
     assert cli("analyze", copy, "--html", tmp_path / "no" / "r.html").returncode == 2
     assert (list(tmp_path.iterdir()), copy.read_bytes()) == ([copy], whitespace.read_bytes())
+
+
+def test_a_forgotten_page_name_costs_no_trace(cli, whitespace, tmp_path):
+    first = tmp_path / "first.json.gz"
+    first.write_bytes(b"kept")
+
+    assert cli("analyze", "--html", first, whitespace).returncode == 2
+    assert first.read_bytes() == b"kept"
+
+
+def test_a_page_is_written_through_a_link(cli, whitespace, tmp_path):
+    (tmp_path / "link.html").symlink_to(tmp_path / "page.html")
+
+    cli("analyze", whitespace, "--html", tmp_path / "link.html")
+
+    assert (tmp_path / "link.html").is_symlink()
+    assert "hidden" in (tmp_path / "page.html").read_text()
+
+
+def test_a_gate_with_no_gpu_work_does_not_pass(cli, samples):
+    assert cli("analyze", samples / "paddle-cpu.json.gz", "--fail-on", "throttle").returncode == 2
+
+
+def test_a_report_from_before_a_cause_was_added_opens(whitespace, tmp_path):
+    data = graphprof.analyze(whitespace).to_dict()
+    del data["traces"][0]["devices"][0]["gap_ns"]["cooldown"]
+    (tmp_path / "old.json").write_text(json.dumps(data))
+
+    assert str(graphprof.analyze(tmp_path / "old.json")) == str(graphprof.analyze(whitespace))
 
 
 def test_a_closed_pipe_is_no_traceback(whitespace):

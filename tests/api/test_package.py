@@ -19,7 +19,7 @@ LAYERS = {
     "capture": {"switches"},
     "trace": set(),
     "analysis": {"trace"},
-    "views": {"analysis", "trace", "capture"},
+    "views": {"analysis", "trace"},
     "api": {"switches", "capture", "trace", "analysis", "views"},
     "cli": {"api", "analysis", "views"},
 }

@@ -49,6 +49,29 @@ def test_the_straggler_is_the_one_that_does_not_wait(tmp_path, ranks, trouble):
     assert [trace.rank for trace in report.traces if "straggler" in {f.kind for f in trace.findings}] == [1]
 
 
+@pytest.mark.parametrize(
+    ("compute", "late"),
+    [([500, 540, 580, 620, 660, 700, 740, 980], [7]), ([500, 700, 980], [2]), ([500, 500, 980, 980], [2, 3])],
+)
+def test_the_waiting_ranks_need_not_be_alike(tmp_path, compute, late):
+    for number, length in enumerate(compute):
+        program = Program(distributedInfo={"rank": number})
+        program.kernel("gemm", length)
+        program.kernel("ncclDevKernel_AllReduce", 1000 - length)
+        program.save(tmp_path / f"{number}.json")
+
+    assert [straggler.row for straggler in graphprof.analyze(tmp_path).ranks.stragglers] == late
+
+
+def test_runs_from_different_times_are_no_job(tmp_path):
+    for number, trouble in enumerate([None, "starved"]):
+        program = rank(0, trouble)
+        program.top_level = {"baseTimeNanoseconds": (1 + number) * 10**12}
+        program.save(tmp_path / f"{number}.json")
+
+    assert graphprof.analyze(tmp_path).ranks.stragglers == ()
+
+
 def test_an_even_job_has_no_straggler(tmp_path):
     ranks = graphprof.analyze(job(tmp_path, 8)).ranks
 

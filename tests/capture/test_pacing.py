@@ -10,10 +10,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import graphprof
+from graphprof.api.timing import summarise
 from graphprof.capture import pacing
 from graphprof.capture.pacing import Limits, Reading
 from graphprof.capture.timers import busy_between_gauges
-from graphprof.capture.timing import summarise
 
 DEFAULTS = Limits(burst_ms=5, max_pause_ms=400, tolerance=0.02, budget_s=1.5, cooldown=True)
 

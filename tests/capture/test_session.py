@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import subprocess
 import sys
 import threading
 import warnings
@@ -421,3 +422,27 @@ def test_cooldown_is_marked_in_the_trace(tmp_path):
         rested = graphprof.cooldown(0.01)
     (event,) = events(session.paths[0], name=COOLDOWN_MARK, cat="user_annotation")
     assert event["dur"] > 9_900 and rested >= 0.01
+
+
+def test_a_handler_that_c_code_installed_survives(tmp_path):
+    script = """
+import faulthandler, signal, graphprof
+faulthandler.register(signal.SIGINT)
+with graphprof.session():
+    pass
+signal.raise_signal(signal.SIGINT)
+print("alive")
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+
+    assert done.stdout == "alive\n"
+
+
+def test_a_torch_without_the_legacy_profiler_still_records(tmp_path, monkeypatch):
+    from torch.autograd import profiler_legacy
+
+    monkeypatch.delattr(profiler_legacy.profile, "_start_trace")
+    with graphprof.session(tmp_path) as session:
+        pass
+
+    assert len(session.paths) == 1

@@ -147,6 +147,19 @@ def test_a_command(cli, script, options, code, text):
     assert text in done.stdout + done.stderr
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [["-I", "-c", "print(1)"], ["-c", "import os, jaxlib; os.environ.pop('XLA_FLAGS', ''); print(1)"]],
+    ids=["the hook is skipped", "the child reports it"],
+)
+def test_a_command_that_could_not_be_switched_does_not_pass(cli, arguments, tmp_path):
+    (tmp_path / "jaxlib.py").touch()  # only its name matters: XLA is never switched live
+
+    done = cli("verify", "--json", "--", sys.executable, *arguments, input="", cwd=tmp_path)
+
+    assert (done.returncode, json.loads(done.stdout)["status"]) == (1, "not_switched")
+
+
 def test_graphs_are_turned_on_where_the_shell_had_them_off(cli):
     environ = {**os.environ, "GGML_CUDA_DISABLE_GRAPHS": "0"}
 

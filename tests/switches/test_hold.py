@@ -198,6 +198,9 @@ def off():
     yield "Engine runs eagerly."
     engine.graphs = True
 
+def told(all_ranks):
+    return contextlib.nullcontext(f"all ranks: {all_ranks}")
+
 def broken():
     raise RuntimeError("too old")
 
@@ -232,6 +235,13 @@ def test_a_plug_in_is_loaded_only_once_its_framework_is(plug_in, status):
         assert engine.graphs is False
     assert engine.graphs is True
     assert (status(held, "engine").state, status(held, "engine").detail) == ("off", "Engine runs eagerly.")
+
+
+def test_a_plug_in_can_ask_whether_all_ranks_switch(plug_in, status):
+    plug_in("told")
+    importlib.import_module("engine")
+    with graphprof.no_graphs(all_ranks=True) as held:
+        assert status(held, "engine").detail == "all ranks: True"
 
 
 def test_a_plug_in_that_fails_says_why(plug_in, status):

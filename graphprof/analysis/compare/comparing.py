@@ -20,7 +20,7 @@ from graphprof.analysis.hidden import find_hidden
 from graphprof.analysis.host import HostActivity
 from graphprof.analysis.launches import Launches
 from graphprof.analysis.nest import NONE
-from graphprof.analysis.report import TraceReport
+from graphprof.analysis.report import DeviceReport, TraceReport
 from graphprof.trace.model import Notice, Trace
 
 # Below this share of the replayed kernels, what lines up does so by chance.
@@ -40,12 +40,17 @@ class _Run:
 
     @property
     def replayed_share(self) -> float:
-        return max(device.graphs.unattributed_share for device in self.report.devices)
+        return max(device.graphs.unattributed_share for device in self.report.main_devices)
+
+    @property
+    def busiest(self) -> DeviceReport:
+        return max(self.report.devices, key=lambda device: device.busy_ns)
 
     def sides(self, table: OriginTable) -> dict[int, Side]:
         activity = HostActivity(self.trace)
         origins = Origins(activity, table)
-        return {each.id: Side(each, origins) for each in devices(self.trace, activity, Launches(self.trace, activity))}
+        found = devices(self.trace, activity, Launches(self.trace, activity))
+        return {each.id: Side(each, origins) for each in found if each.kernels.any()}
 
 
 def compare_traces(first: Trace, second: Trace | None) -> Comparison:
@@ -80,7 +85,7 @@ def compare_traces(first: Trace, second: Trace | None) -> Comparison:
         hidden += totals.hidden_kernels(side, twin, loops)
     _refuse_unmatched(graphed, eager, inferred[replayed])
     if eager:
-        step = totals.marked_steps(graphed.report.devices[0], eager.report.devices[0]) or step
+        step = totals.marked_steps(graphed.busiest, eager.busiest) or step
 
     named_kernels, unmatched = totals.kernel_totals(graphed.trace, np.flatnonzero(kernels), origin, table.origins)
     matched_ns = sum(kernel.gpu_ns for kernel in named_kernels)

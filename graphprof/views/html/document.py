@@ -5,7 +5,7 @@ from collections.abc import Callable
 from graphprof._version import __version__
 from graphprof.analysis.comparison import Comparison
 from graphprof.analysis.report import Report
-from graphprof.capture.timing import Timing
+from graphprof.analysis.timing import Timing
 from graphprof.views.html import assets
 from graphprof.views.html.comparison import comparison_body
 from graphprof.views.html.parts import Body, Setting, prose

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from graphprof._units import SECOND, count
-from graphprof.capture.timing import Timing
+from graphprof.analysis.timing import Timing
 from graphprof.views.html.parts import Body, Setting, timeline
 from graphprof.views.markup import tag
 from graphprof.views.timeline.charts import chart, clock_chart, series
