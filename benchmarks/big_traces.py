@@ -17,7 +17,7 @@ _PAUSE_NS = 20_000
 
 
 class Part(NamedTuple):
-    sample: str
+    sample: str  # a name in samples/, or the path of another gzipped trace
     categories: tuple[str, ...] = ()  # all, if empty
     repeats: int = 1
 
@@ -33,7 +33,8 @@ class Tile:
     """A sample's events as a template in which times and ids can be moved."""
 
     def __init__(self, part: Part) -> None:
-        text = gzip.decompress((SAMPLES / f"{part.sample}.json.gz").read_bytes()).decode()
+        path = Path(part.sample) if part.sample.endswith(".gz") else SAMPLES / f"{part.sample}.json.gz"
+        text = gzip.decompress(path.read_bytes()).decode()
         self.header, _, body = text.partition('"traceEvents": [')
         events = []
         for event in _EVENT.findall(body):
@@ -57,8 +58,11 @@ class Tile:
 
 
 def write(path: Path, mix: str, size: int) -> int:
-    """Write a gzipped trace that unpacks to about `size` bytes, and return its number of events."""
-    tiles = [tile for part in MIXES[mix] for tile in [Tile(part)] * part.repeats]
+    """Write a gzipped trace that unpacks to about `size` bytes, and return its number of events.
+
+    `mix` is a key of MIXES, or the path of one trace to repeat.
+    """
+    tiles = [tile for part in MIXES.get(mix, [Part(mix)]) for tile in [Tile(part)] * part.repeats]
     now, ids, written, events = 1_000_000_000_000_000, 0, 0, 0
     with staged(path) as draft, gzip.open(draft, "wb", compresslevel=4) as file:
         file.write(f'{tiles[0].header}"distributedInfo": {{"rank": 0}},\n  "traceEvents": [\n'.encode())

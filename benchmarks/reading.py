@@ -79,7 +79,7 @@ def analyze(trace: Path) -> list[str]:
 
 
 def big_trace(folder: Path, mix: str, size: int) -> Path:
-    path = folder / f"{mix}-{size // MB}MB.json.gz"
+    path = folder / f"{Path(mix).name.partition('.')[0]}-{size // MB}MB.json.gz"
     if not path.exists():
         # In a process of its own: a child's peak memory starts from that of its parent.
         code = f"import big_traces as b; print(b.write(b.Path({str(path)!r}), {mix!r}, {size}))"
@@ -131,6 +131,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--hta-python", help="a Python that has HolisticTraceAnalysis; without it, that is left out")
     parser.add_argument("--quick", action="store_true", help="one round, and no 3 GB traces")
+    parser.add_argument("--like", type=Path, metavar="TRACE", help="also compare on this gzipped trace, repeated")
     default_folder = Path(tempfile.gettempdir(), "graphprof-benchmark")
     parser.add_argument("--folder", type=Path, default=default_folder, help="keeps the generated traces (800 MB)")
     args = parser.parse_args()
@@ -143,12 +144,15 @@ def main() -> int:
         run([args.hta_python, "-c", "import hta.trace_analysis"])
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     targets = start_up() + peers(big_trace(folder, "mixed", BASE_BYTES), args.hta_python, rounds)
+    if args.like:
+        more = peers(big_trace(folder, str(args.like.resolve()), BASE_BYTES), args.hta_python, rounds)
+        targets += [target._replace(what=f"--like: {target.what}") for target in more]
     for mix in () if args.quick else big_traces.MIXES:
         targets += growth(folder, mix, rounds)
     print()
     for target in targets:
         bound = f"{'at least' if target.at_least else 'at most'} {target.limit:,}"
-        print(f"{target.what:42} {target.value:8,.1f}   {bound:14} {'met' if target.met else 'MISSED'}")
+        print(f"{target.what:44} {target.value:8,.1f}   {bound:14} {'met' if target.met else 'MISSED'}")
     return 0 if all(target.met for target in targets) else 1
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from graphprof.analysis import names
+from graphprof.analysis.arrays import distinct
 from graphprof.analysis.host import HostActivity
 from graphprof.analysis.intervals import Intervals
 from graphprof.analysis.launches import Bracket, Launches
@@ -23,6 +24,7 @@ class Device:
         self._rows = None if self.alone else np.flatnonzero(mine)
         columns = (getattr(trace.work, field.name) for field in dataclasses.fields(Work))
         self.work = trace.work if self.alone else Work(*(column[self._rows] for column in columns))
+        self._names = names.occurring(self.work.name)
         self.start, self.end = int(self.work.start[0]), int(self.work.end.max())
         self.busy = Intervals.union(self.work.start, self.work.end)
         self.probes = self.own(launches.probes())
@@ -42,7 +44,7 @@ class Device:
         return self.launches.bracket(self.trace_rows(rows))
 
     def named(self, pattern: re.Pattern[str]) -> Mask:
-        return names.matching(self.trace.names, self.work.name, pattern)
+        return names.matching(self.trace.names, self.work.name, pattern, self._names)
 
     def time_of(self, rows: Mask | Ints) -> Intervals:
         return Intervals.union(self.work.start[rows], self.work.end[rows])
@@ -65,7 +67,4 @@ class Device:
 
 
 def devices(trace: Trace, activity: HostActivity, launches: Launches) -> list[Device]:
-    numbers = trace.work.device
-    if len(numbers) and (numbers == numbers[0]).all():
-        numbers = numbers[:1]
-    return [Device(trace, number, activity, launches) for number in np.unique(numbers).tolist()]
+    return [Device(trace, number, activity, launches) for number in distinct(trace.work.device).tolist()]

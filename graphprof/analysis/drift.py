@@ -6,6 +6,7 @@ import numpy as np
 
 from graphprof._units import MS, US
 from graphprof.analysis import names
+from graphprof.analysis.arrays import distinct, median
 from graphprof.analysis.device import Device
 from graphprof.analysis.intervals import Intervals
 from graphprof.analysis.repeats import COOL_NS, RESTED_NS, Repeats, find_repeats
@@ -82,7 +83,7 @@ def _curve(repeats: Repeats, idle: Intervals) -> tuple[Ints, Ints, Floats]:
     """Each bin's start, end and median slowdown, weighted by cool time. A bin never spans a pause."""
     rows: Ints = np.arange(len(repeats))
     if len(rows) > MAX_CURVE_CALLS:  # at random, since a stride could keep one place in the step only
-        rows = np.unique(np.random.default_rng(0).integers(len(rows), size=MAX_CURVE_CALLS))
+        rows = distinct(np.random.default_rng(0).integers(len(rows), size=MAX_CURVE_CALLS))
     start, took, cool = repeats.start[rows], repeats.took[rows], repeats.cool[rows]
     pauses = np.searchsorted(idle.end[idle.lengths >= BIN_NS // 5], start, "right")
     slots = (start - start[0]) // BIN_NS
@@ -140,5 +141,5 @@ def _is_the_clock(device: Device, repeats: Repeats, slow: Intervals, curve: Floa
 def _is_ramp(curve: Floats) -> bool:
     if len(curve) < 4:
         return False
-    steps = np.diff([np.median(quarter) for quarter in np.array_split(curve, 4)])
+    steps = np.diff([median(quarter) for quarter in np.array_split(curve, 4)])
     return bool(steps.sum() > 0 and steps.min() >= RAMP_STEP_SHARE * steps.sum())

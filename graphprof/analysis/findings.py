@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from graphprof._units import US, count, duration, percent
+from graphprof.analysis.arrays import median
 from graphprof.analysis.culprits import OUTSIDE_OPS
 from graphprof.analysis.evidence import DeviceEvidence
 from graphprof.analysis.notices import graphs_were_off
@@ -107,7 +108,7 @@ def _graph_hidden(device: DeviceReport, evidence: DeviceEvidence, trace: Trace) 
 
 def _cooldown(device: DeviceReport, evidence: DeviceEvidence, trace: Trace) -> tuple[str, str]:
     regions = _regions(device, "cooldown")
-    usual = duration(float(np.median([region.end_ns - region.start_ns for region in regions])))
+    usual = duration(float(median([region.end_ns - region.start_ns for region in regions])))
     inferred = any(region.confidence == "likely" for region in regions)
     message = (
         f"The program {'likely ' if inferred else ''}drained the GPU and slept "
@@ -167,7 +168,7 @@ def _queued(device: DeviceReport, evidence: DeviceEvidence, trace: Trace) -> tup
     long = lengths[lengths >= LONG_WAIT_NS]
     if 2 * long.sum() < lengths.sum():
         return (
-            f"Launched work took about {duration(float(np.median(lengths)))} to start, {count(len(lengths), 'time')}.",
+            f"Launched work took about {duration(float(median(lengths)))} to start, {count(len(lengths), 'time')}.",
             "This is the usual latency between kernels. Only fewer, larger kernels reduce it.",
         )
     return (

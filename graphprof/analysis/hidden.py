@@ -7,6 +7,7 @@ import numpy as np
 
 from graphprof._units import US
 from graphprof.analysis import names
+from graphprof.analysis.arrays import distinct
 from graphprof.analysis.device import Device
 from graphprof.analysis.intervals import Intervals
 from graphprof.analysis.replays import Replays, signatures
@@ -53,7 +54,7 @@ def find_hidden(device: Device, replays: Replays) -> list[HiddenLoop]:
         return []
     search = _Search(device, replays)
     loops = []
-    for graph in np.unique(graphs[suspect]):
+    for graph in distinct(graphs[suspect]):
         launches = np.flatnonzero(suspect & (graphs == graph))
         is_named = bool(named[launches[0]])
         found = search.loops(launches.tolist(), is_named)
@@ -77,7 +78,7 @@ def _looks_like_loop(device: Device, replays: Replays) -> Mask:
         return np.zeros(len(replays), bool)
     rows = replays.rows
     tiny = device.kernels[rows] & (work.end[rows] - work.start[rows] <= CONDITION_KERNEL_NS)
-    return replays.total(tiny & ~np.isin(work.stream[rows], np.unique(work.stream[eager]))) > 0
+    return replays.total(tiny & ~np.isin(work.stream[rows], distinct(work.stream[eager]))) > 0
 
 
 class _Search:
@@ -88,7 +89,7 @@ class _Search:
         self.condition = device.named(names.LOOP_CONDITION)
         eager = np.ones(len(device.work), bool)
         eager[replays.rows] = False
-        self.eager_streams = np.unique(device.work.stream[eager])
+        self.eager_streams = distinct(device.work.stream[eager])
         self.min_unnamed = max(MIN_UNNAMED_NS, OVER_EAGER_WAIT * self._usual_wait(eager))
         self.ready = self._ready()
         self.done = self._done()

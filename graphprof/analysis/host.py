@@ -8,6 +8,7 @@ import numpy as np
 
 from graphprof import _record
 from graphprof.analysis import names
+from graphprof.analysis.arrays import distinct
 from graphprof.analysis.intervals import Intervals
 from graphprof.trace.model import Calls, Host, HostKind, Ints, Mask, Trace
 
@@ -24,7 +25,7 @@ def spans(table: Host | Calls, rows: Mask | Ints, thread: int = ANY_THREAD) -> I
 def on_own_thread(time: Intervals, thread: Ints, doing: Callable[[int], Intervals]) -> Intervals:
     """The part of `time` in which the thread beside each interval was `doing` something."""
     found = Intervals.empty()
-    for each in np.unique(thread).tolist():
+    for each in distinct(thread).tolist():
         if len(active := doing(each)):
             found |= time[thread == each] & active
     return found
@@ -33,6 +34,7 @@ def on_own_thread(time: Intervals, thread: Ints, doing: Callable[[int], Interval
 class HostActivity:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
+        self._used = {True: names.occurring(trace.host.name), False: names.occurring(trace.calls.name)}
         self._rows: dict[tuple[bool, re.Pattern[str]], Ints] = {}
 
     def events(self, pattern: re.Pattern[str]) -> Ints:
@@ -44,7 +46,7 @@ class HostActivity:
     def _matching(self, table: Host | Calls, pattern: re.Pattern[str]) -> Ints:
         key = (isinstance(table, Host), pattern)
         if key not in self._rows:
-            self._rows[key] = np.flatnonzero(names.matching(self.trace.names, table.name, pattern))
+            self._rows[key] = np.flatnonzero(names.matching(self.trace.names, table.name, pattern, self._used[key[0]]))
         return self._rows[key]
 
     @cached_property

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphprof import _record
 from graphprof.analysis import names
+from graphprof.analysis.arrays import distinct
 from graphprof.analysis.host import ANY_THREAD, HostActivity, spans
 from graphprof.analysis.intervals import Intervals
 from graphprof.trace.model import Ints, Mask, Trace, WorkKind
@@ -93,7 +94,7 @@ class Launches:
         host, calls, work = self._trace.host, self._trace.calls, self._trace.work
         marks = self._activity.marked(_record.PROBE_MARK)
         inside = np.zeros(len(calls), bool)
-        for thread in np.unique(host.thread[marks]).tolist():
+        for thread in distinct(host.thread[marks]).tolist():
             mine = np.flatnonzero(calls.thread == thread)
             inside[mine] = spans(host, marks, thread).within(calls.start[mine], calls.start[mine] + 1) > 0
         return self.made_by(inside) & (work.kind == WorkKind.KERNEL)

@@ -46,10 +46,15 @@ LOOP_CONDITION = re.compile(
 COMPUTE_BOUND = re.compile(r"gemm|nvjet|xmma|^Cijk_|matmul|conv(?!ert)|spin_kernel", re.IGNORECASE)
 
 
-def matching(names: Sequence[str], codes: Ints, pattern: re.Pattern[str]) -> Mask:
-    """Which rows of a name column match. Each distinct name is searched once."""
-    used = np.zeros(len(names), bool)
-    used[codes] = True
-    for code in np.flatnonzero(used).tolist():
-        used[code] = pattern.search(names[code]) is not None
-    return used[codes]
+def matching(names: Sequence[str], codes: Ints, pattern: re.Pattern[str], used: Ints | None = None) -> Mask:
+    """Which rows of a name column match. Each name is searched once; `used` saves finding those that occur."""
+    wanted = [code for code in (occurring(codes) if used is None else used).tolist() if pattern.search(names[code])]
+    if not wanted:
+        return np.zeros(len(codes), bool)
+    matches = np.zeros(len(names), bool)
+    matches[wanted] = True
+    return matches.take(codes)
+
+
+def occurring(codes: Ints) -> Ints:
+    return np.flatnonzero(np.bincount(codes))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphprof.analysis.arrays import distinct
 from graphprof.analysis.host import ANY_THREAD
 from graphprof.trace.model import Host, Ints, Mask
 
@@ -14,14 +15,14 @@ class Nest:
     def __init__(self, host: Host, chosen: Mask) -> None:
         self._host = host
         rows = np.flatnonzero(chosen)
-        self._threads = {thread: rows[host.thread[rows] == thread] for thread in np.unique(host.thread[rows]).tolist()}
+        self._threads = {thread: rows[host.thread[rows] == thread] for thread in distinct(host.thread[rows]).tolist()}
         self.parent = np.full(len(host) + 1, NONE, np.int32)  # the last entry answers for NONE
         for rows in self._threads.values():
             self.parent[rows] = np.r_[rows, NONE][_enclosing(host.end[rows])]
 
     def around(self, thread: Ints, time: Ints) -> Ints:
         found = np.full(len(time), NONE, np.int32)
-        for each in np.unique(thread).tolist():
+        for each in distinct(thread).tolist():
             # With no thread to go by, only a lone thread is certain to be the one.
             own = next(iter(self._threads)) if each == ANY_THREAD and len(self._threads) == 1 else each
             if (rows := self._threads.get(own)) is not None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphprof._units import MS
 from graphprof.analysis import names
+from graphprof.analysis.arrays import median
 from graphprof.analysis.device import Device
 from graphprof.analysis.hashing import mix
 from graphprof.analysis.intervals import Intervals
@@ -53,8 +54,8 @@ def find_repeats(device: Device, idle: Intervals) -> Repeats:
     for rows in _groups(device):
         took = (work.end[rows] - work.start[rows]).astype(np.float32)
         period = _period(np.log(took))
-        if np.median(np.abs(took[period:] / took[:-period] - 1)) <= MAX_JITTER:
-            cool[rows] = np.resize(_cool_times(work.start[rows], took, period, cool_from), len(rows))
+        if median(np.abs(took[period:] / took[:-period] - 1)) <= MAX_JITTER:
+            cool[rows] = _cool_times(work.start[rows], took, period, cool_from)[np.arange(len(rows)) % period]
     rows = np.flatnonzero(cool)
     start = work.start[rows]
     return Repeats(start, (work.end[rows] - start).astype(np.float32), cool[rows], work.name[rows], len(cool_from) > 1)
@@ -126,9 +127,9 @@ def _cool_times(start: Ints, took: Floats, period: int, cool_from: Ints) -> Floa
     table, times = took[:whole].reshape(-1, period), start[:whole:period]
     first = np.searchsorted(times, cool_from)
     stop = np.minimum(np.searchsorted(times, cool_from + COOL_NS), first + COOL_CALLS)
-    levels = [np.median(table[: max(stop[0], 1)], axis=0)]
+    levels = [median(table[: max(stop[0], 1)], axis=0)]
     # The fastest of many small samples would be noise, so a rest counts only with several calls after it.
     rests = np.flatnonzero(stop - first >= MIN_CALLS)
     if len(rests := rests[rests > 0][:COOL_CALLS]):
-        levels.append(np.median([np.median(table[first[rest] : stop[rest]], axis=0) for rest in rests], axis=0))
+        levels.append(median([median(table[first[rest] : stop[rest]], axis=0) for rest in rests], axis=0))
     return np.min(levels, axis=0)

@@ -33,7 +33,7 @@ class Finding:
     end_ns: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Region:
     kind: Literal["graph_hidden", "cooldown", "throttle"]
     start_ns: int

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphprof import _reasons as reason
 from graphprof._units import MS
+from graphprof.analysis.arrays import median
 from graphprof.analysis.device import Device
 from graphprof.analysis.drift import MIN_LOAD
 from graphprof.analysis.intervals import Intervals
@@ -82,7 +83,7 @@ def read_clock(log: ClockLog, device: Device, working: Intervals, lag: int = NVM
         from_start=bool(len(before) and capped[before[-1]] and throttled[np.argmax(during)]),
         cause=cause,
         peak_mhz=peak,
-        throttled_mhz=float(np.median(mhz[throttled])) if throttled.any() else None,
+        throttled_mhz=float(median(mhz[throttled])) if throttled.any() else None,
         time=time,
         speed=np.where(capped, mhz / (peak or np.nan), 1.0),
     )
@@ -92,7 +93,7 @@ def _peak(mhz: Floats, flagged: Mask, during: Mask, rated: float | None) -> floa
     """The unthrottled clock. Many GPUs never reach their rated maximum, so what was seen comes first."""
     if not flagged[during].any():
         return float(mhz.max())
-    capped = np.median(mhz[flagged & during])
+    capped = median(mhz[flagged & during])
     free = mhz[~flagged]
     if len(free) and free.max() >= capped:
         return float(mhz.max())
@@ -142,6 +143,6 @@ def probe_log(device: Device) -> ClockLog | None:
         return None
     mhz = 1000 * record.probe_cycles / (work.end[rows] - work.start[rows])
     padded = np.pad(mhz, PROBE_SMOOTHING // 2, mode="reflect")
-    mhz = np.median(np.lib.stride_tricks.sliding_window_view(padded, PROBE_SMOOTHING), axis=1)
+    mhz = median(np.lib.stride_tricks.sliding_window_view(padded, PROBE_SMOOTHING), axis=1)
     unknown = np.full(len(rows), np.nan)
     return ClockLog(work.start[rows], mhz.round(), unknown, unknown, unknown, unknown, source="probe")

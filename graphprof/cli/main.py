@@ -1,5 +1,6 @@
 """The `graphprof` command: finds the subcommand, and turns errors into messages and exit codes."""
 
+import atexit
 import gc
 import io
 import os
@@ -35,6 +36,7 @@ class _LazyGroup(click.Group):
             # BLAS threads are never used and slow to start, and the collector would only walk live objects.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
             gc.set_threshold(RARE_COLLECTION)
+            atexit.register(gc.freeze)
         return import_module(f"graphprof.cli.{cmd_name}").command
 
 

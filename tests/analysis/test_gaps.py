@@ -103,6 +103,18 @@ def test_without_any_call_the_trace_does_not_say(tmp_path):
     assert gpu.gap_ns["unknown"] == gpu.span_ns - gpu.busy_ns
 
 
+def test_merged_processes_are_not_joined_to_each_others_launches(tmp_path):
+    program, other = two_kernels(spend("aten::sort", "cpu_op")), Program()
+    other.device = 1
+    for _ in range(3):
+        other.kernel("gemm", 100)
+    program.events += [{**event, "pid": 200} if event["pid"] == 100 else event for event in other.events]
+    report = program.report(tmp_path)
+
+    assert [warning.code for warning in report.warnings] == ["merged_processes"]
+    assert main_cause(report.devices[0]) == "unknown"
+
+
 def test_a_full_buffer_is_told_from_cpu_work_at_the_end(tmp_path):
     def codes(op):
         program = Program()

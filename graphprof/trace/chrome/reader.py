@@ -12,6 +12,7 @@ from graphprof.trace.chrome.paddle import Paddle
 from graphprof.trace.chrome.stream import EventStream
 from graphprof.trace.columns import Tables
 from graphprof.trace.limits import Refusal
+from graphprof.trace.merged import without_clashing_ids
 from graphprof.trace.model import Notice, Trace
 from graphprof.trace.source import Source
 
@@ -45,7 +46,8 @@ def read(path: str, source: Source, details: bool, second_core: bool) -> Trace:
     codes = {notice.code for notice in notices}
     inherited: list[Notice] = lookup(stream.metadata, WARNINGS_KEY, list[Notice]) or []
     notices += [notice for notice in inherited if notice.code not in codes]
-    return Trace(path, dialect.format, **fields, **described, warnings=tuple(notices), holes=stream.damage.holes())
+    trace = Trace(path, dialect.format, **fields, **described, warnings=tuple(notices), holes=stream.damage.holes())
+    return without_clashing_ids(trace)
 
 
 def _why_empty(codes: set[str], has_events: bool) -> str:

@@ -5,6 +5,8 @@ import math
 import re
 from collections.abc import Sequence
 
+from graphprof import _reasons
+
 QUERY = (
     "nvidia-smi --query-gpu=timestamp,index,uuid,name,clocks.sm,clocks.max.sm,power.draw,power.limit,temperature.gpu,"
     "utilization.gpu,clocks_throttle_reasons.active --format=csv -lms 20 > clock.csv"
@@ -30,18 +32,18 @@ _NAMES = {
     "bus": "pci.bus_id gpu_bus_id",
     "name": "name gpu_name",
 }
-IDLE = 0x1
 _REASONS = {
-    "gpu_idle": IDLE,
-    "applications_clocks_setting": 0x2,
-    "sw_power_cap": 0x4,
-    "hw_slowdown": 0x8,
-    "sync_boost": 0x10,
-    "sw_thermal_slowdown": 0x20,
-    "hw_thermal_slowdown": 0x40,
-    "hw_power_brake_slowdown": 0x80,
+    "gpu_idle": _reasons.IDLE,
+    "applications_clocks_setting": _reasons.APPLICATION_CLOCKS,
+    "sw_power_cap": _reasons.POWER_CAP,
+    "hw_slowdown": _reasons.HARDWARE_SLOWDOWN,
+    "sync_boost": _reasons.SYNC_BOOST,
+    "sw_thermal_slowdown": _reasons.SOFTWARE_THERMAL,
+    "hw_thermal_slowdown": _reasons.HARDWARE_THERMAL,
+    "hw_power_brake_slowdown": _reasons.POWER_BRAKE,
 }
-FLAGS = _REASONS | {"pviol": 0x4, "tviol": 0x20}  # fields that each give one bit of the mask
+# Fields that each give one bit of the mask.
+FLAGS = _REASONS | {"pviol": _reasons.POWER_CAP, "tviol": _reasons.SOFTWARE_THERMAL}
 _NAMES |= {flag: f"clocks_event_reasons.{flag} clocks_throttle_reasons.{flag} {flag}" for flag in FLAGS}
 MEASURES = ("sm_mhz", "max_sm_mhz", "power_w", "power_limit_w", "temperature_c", "utilization")
 
