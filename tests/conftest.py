@@ -1,5 +1,6 @@
 import functools
 import importlib.util
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,11 @@ ROOT = Path(__file__).resolve().parent.parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # A shell starts background jobs with Ctrl-C ignored, and the tests that send it would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @functools.cache

@@ -153,6 +153,8 @@ def _host(device: DeviceReport, evidence: DeviceEvidence, trace: Trace) -> tuple
             message,
             "Move host work off the launching thread, and sync less often. with_stack=True shows the Python.",
         )
+    if 2 * device.graphs.unattributed_share > 1:
+        return message, "Most kernels are in graphs already: cut the host work between replays, and sync less often."
     return message, "Launch fewer, larger kernels (batching, fusion, CUDA graphs), and sync less often."
 
 

@@ -17,6 +17,9 @@ MIN_SILENT_NS = 5 * MS
 LAUNCHING_SHARE = 0.9
 RECENT_OPS = 100_000  # judged on the last ones before the records end
 LISTED_SITES = 3
+# A GPU that works this hard for this long can be at its power cap throughout.
+HOT_LOAD = 0.8
+HOT_NS = 100 * MS
 
 _SHORTER = "Record fewer steps, or raise ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB in the file that KINETO_CONFIG names."
 _LOW_CLOCKS = {
@@ -31,8 +34,17 @@ def graphs_were_off(trace: Trace) -> bool:
     return record is not None and not record.graphs and any(switch.state == "off" for switch in record.switches)
 
 
+def _may_be_hot(device: DeviceReport) -> bool:
+    return device.clock.throttled is None and device.busy_ns >= HOT_NS and device.share(device.busy_ns) >= HOT_LOAD
+
+
 def notes(trace: Trace, devices: Sequence[DeviceReport]) -> tuple[str, ...]:
     found = []
+    if any(_may_be_hot(device) and device.id not in trace.clocks for device in devices):
+        found.append(
+            "With no clock record, throttling that began before the trace cannot be ruled out. "
+            "graphprof.session() records the clock, and --telemetry takes a log of it."
+        )
     for cause, text in _LOW_CLOCKS.items():
         if low := [device for device in devices if device.clock.cause == cause]:
             found.append(text.format(gpus=", ".join(str(device.id) for device in low), mhz=low[0].clock.peak_mhz))
@@ -69,6 +81,8 @@ def _no_gpu_work(trace: Trace, unanswered: Ints) -> Notice:
             f"{count(len(unanswered), 'launch call')} but no kernel. That happens when another tool holds CUPTI "
             "(Nsight, DCGM), when the profiler collected counters instead, or when it stopped before the GPU ran."
         )
+    elif trace.record and trace.record.own_profiler and not trace.record.gpus:
+        why = "no kernel, copy or memset. The program used no GPU in the session, or `activities` left out CUDA."
     else:
         why = (
             "no kernel, copy or memset. That happens when the program ran on the CPU, when the profiler recorded "

@@ -125,10 +125,10 @@ def _outliers(rows: Sequence[RankRow], shares: np.ndarray) -> tuple[Outlier, ...
         if excess[index].any():
             part = int(excess[index].argmax() if excess[index].max() > 0 else excess[index].argmin())
             name = _PART_NAMES.get(PARTS[part], PARTS[part])
-            facts.append(f"{name} {percent(shares[index, part])} of its time, against a typical {percent(usual[part])}")
+            facts.append(f"{name} {percent(shares[index, part])}, typically {percent(usual[part])}")
         if facts:
             outliers.append(Outlier(index, "; ".join(facts)))
-    return tuple(outliers)
+    return tuple(outliers) if 2 * len(outliers) <= len(rows) else ()  # else nothing is usual
 
 
 def _peers(traces: Sequence[TraceReport], gpus: Sequence[_Members], rows: Sequence[RankRow]) -> list[int]:
@@ -197,7 +197,7 @@ def _headline(
     if stragglers:
         more = f" {count(len(stragglers) - 1, 'other GPU is', 'other GPUs are')} late too." * (len(stragglers) > 1)
         return f"{text}{stragglers[0].message}{more}"
-    text += f"The typical one computes {percent(shares['compute'] + shares['graph_hidden'])} of the time"
+    text += f"The typical one works {percent(shares['compute'] + shares['graph_hidden'])} of the time"
     text += f"; {count(len(outliers), 'outlier')}." if outliers else "."
     if len(comm) < 2:
         return text

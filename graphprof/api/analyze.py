@@ -14,7 +14,7 @@ from graphprof.analysis.evidence import Evidence
 from graphprof.analysis.ranks import summarise
 from graphprof.analysis.report import Failure, Report, TraceReport
 from graphprof.api import saved, sources, workers
-from graphprof.trace.read import read_trace
+from graphprof.trace.read import looks_like_trace, read_trace
 from graphprof.trace.source import Progress, StrPath
 
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ def analyze(source: Any, telemetry: StrPath | None = None, *, executor: "Executo
     `telemetry` is a clock log taken beside the traces. Many files run in a local process pool, or on `executor`.
     Raises InputError if nothing could be analysed; among several files, the bad ones are in `Report.errors`.
     """
+    if telemetry is not None and looks_like_trace(telemetry):
+        raise InputError(telemetry, "is a trace, not a clock log; give several traces in a list")
     many = not isinstance(source, str | os.PathLike) and isinstance(source, Sequence | Iterator | set)
     with contextlib.ExitStack() as stack:
         given = list(source) if many else [source]

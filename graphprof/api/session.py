@@ -36,7 +36,10 @@ class Session:
 
     def stop(self) -> None:
         """Save the trace so far and put everything back. Does nothing if the session is not running."""
+        was_open = self._recorder.is_open
         self._recorder.close()
+        if was_open and self._options.get("schedule") and not self._recorder.has_recorded:
+            warn(f"graphprof saved no trace. {self._why_no_trace()}")
 
     def step(self) -> None:
         """Tell the `schedule` that a step has ended. Does nothing if the session is not running."""

@@ -52,8 +52,9 @@ def expand(source: Any) -> list[str]:
         return [os.fspath(path) for path in source.paths]
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"expected a path, a folder, a session or a torch profile, not {type(source).__name__}")
+    source = os.fspath(source) if os.path.lexists(source) else os.path.expanduser(source)
     if not os.path.isdir(source):
-        return [os.fspath(source)]
+        return [source]
     if found := find_traces(source):
         return [str(path) for path in found]
     raise InputError(source, "this folder holds no trace")

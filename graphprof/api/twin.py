@@ -32,6 +32,8 @@ def twin(
     the profiler. The traces go to the folders `graphed` and `eager` under `output`. `profiler_options` apply to the
     eager one, which records shapes and stacks unless they say otherwise.
     """
+    if not callable(step):
+        raise TypeError(f"twin() takes a function to call, not its result, a {type(step).__name__}")
     if steps < 1 or warmup < 0:
         raise ValueError(f"steps must be at least 1 and warmup at least 0, not {steps} and {warmup}")
     if "schedule" in profiler_options:

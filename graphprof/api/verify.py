@@ -29,6 +29,8 @@ def verify(
         reset: Called before each pass, to undo what `run` changes: weights, a cache, a counter.
         all_ranks: As for `session`.
     """
+    if not callable(run):
+        raise TypeError(f"verify() takes a function to call, not its result, a {type(run).__name__}")
     if evaluations < 1:
         raise ValueError(f"evaluations must be at least 1, not {evaluations}")
     if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):

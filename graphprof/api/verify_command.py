@@ -92,6 +92,6 @@ def _verdict(fault: Difference | None, noise: list[Difference], refusals: list[s
             f"{noise[0].message}. Fix the seed, --ignore timing lines, or loosen --rtol and --atol."
         )
     return "same", (
-        f"The same with graphs on and off: {count(lines, 'line')}. Replays cannot be seen from outside a process, so "
-        "this says nothing if the command uses no graphs."
+        f"The same with graphs on and off, within the tolerances: {count(lines, 'line')}. "
+        "Replays cannot be seen from outside a process, so this says nothing if the command uses no graphs."
     )

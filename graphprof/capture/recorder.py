@@ -52,6 +52,11 @@ class Recorder:
     def switches(self) -> tuple[SwitchStatus, ...]:
         return self._cycle.record().switches if self._cycle else ()
 
+    @property
+    def has_recorded(self) -> bool:
+        """Or has tried to, and said why it could not."""
+        return bool(self.paths or self.why_no_trace) or self._phase is not Phase.IDLE or os.getpid() != self._pid
+
     def open(self, *, all_threads: bool) -> None:
         try:
             with _exclusive():

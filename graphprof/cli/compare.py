@@ -6,7 +6,7 @@ from graphprof.api.compare import compare
 from graphprof.cli import output
 
 
-@click.command("compare")
+@click.command("compare", short_help="Name a graphed trace's kernels by an eager trace's ops.")
 @click.argument("graphed")
 @click.argument("eager", required=False)
 @output.json_option

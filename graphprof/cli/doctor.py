@@ -4,7 +4,7 @@ from graphprof.api.doctor import doctor
 from graphprof.views.doctor import render
 
 
-@click.command("doctor")
+@click.command("doctor", short_help="Show the GPU, and how each framework is switched.")
 def command() -> None:
     """Show the GPU, driver and torch, and how each installed framework's graphs will be turned off."""
     click.echo(render(doctor()))

@@ -7,7 +7,7 @@ from graphprof.cli import output
 from graphprof.views.text import printable
 
 
-@click.command("export")
+@click.command("export", short_help="Write a trace with its findings, for Perfetto.")
 @click.argument("trace")
 @click.option("-o", "--output", "target", required=True, metavar="FILE", help="Ends in .pftrace, .json or .json.gz.")
 @click.option("--telemetry", metavar="LOG", help="A clock log taken beside the trace; it becomes counter tracks.")

@@ -20,7 +20,6 @@ SUBCOMMANDS = ("analyze", "compare", "export", "view", "run", "verify", "doctor"
 RARE_COLLECTION = 200_000  # objects; Python's default is a few hundred
 
 INTERRUPTED = 130  # as a shell reports SIGINT
-PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
 
 class _LazyGroup(click.Group):
@@ -51,7 +50,6 @@ def main(args: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     try:
         status = _graphprof.main(args, prog_name="graphprof", standalone_mode=False)
-        sys.stdout.flush()
     except click.ClickException as error:
         error.show()
         return BAD_INPUT
@@ -60,8 +58,4 @@ def main(args: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     except click.Abort:
         return INTERRUPTED
-    except BrokenPipeError:
-        # Python flushes stdout again at exit, which would print a traceback.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return PIPE_CLOSED
     return status or 0

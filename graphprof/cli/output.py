@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 import click
 
+from graphprof._errors import InputError
 from graphprof._files import staged
 from graphprof.views.text import printable
 
@@ -22,8 +24,10 @@ _INPUT_NAMES = (".json", ".gz", ".sqlite", ".csv", ".nsys-rep", ".pb")
 
 
 def _page_name(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
-    if value is not None and value.lower().endswith(_INPUT_NAMES):
-        raise click.BadParameter(f"{printable(value)} is named like a trace or a log; name a page, such as report.html")
+    if value is not None and (value.lower().endswith(_INPUT_NAMES) or value.startswith("-")):
+        raise click.BadParameter(
+            f"{printable(value)} looks like an input or an option; name a page, such as report.html"
+        )
     return value
 
 
@@ -39,12 +43,26 @@ def complain(message: str) -> None:
 
 
 def emit(result: Any, *, as_json: bool, verbose: bool = False) -> None:
-    if as_json:
-        sys.stdout.write(json.dumps(result.to_dict(), allow_nan=False) + "\n")
-    else:
-        from graphprof.views.terminal import show
+    with writing_stdout():
+        if as_json:
+            sys.stdout.write(json.dumps(result.to_dict(), allow_nan=False) + "\n")
+        else:
+            from graphprof.views.terminal import show
 
-        show(result, verbose=verbose)
+            show(result, verbose=verbose)
+
+
+@contextlib.contextmanager
+def writing_stdout() -> Iterator[None]:
+    """A reader that has had enough, such as `head`, changes neither the files written nor the exit code."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        # Python flushes stdout again at exit, which would print a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise InputError("stdout", f"cannot be written: {error.strerror}") from error
 
 
 def write_html(result: Any, path: str, inputs: Iterable[str]) -> None:

@@ -31,7 +31,11 @@ def _tolerance(context: click.Context, parameter: click.Parameter, value: float)
     return value
 
 
-@click.command("verify", context_settings={"allow_interspersed_args": False, "show_default": True})
+@click.command(
+    "verify",
+    short_help="Check that graphs on and off print the same.",
+    context_settings={"allow_interspersed_args": False, "show_default": True},
+)
 @click.option("--rtol", default=DEFAULT_RTOL, callback=_tolerance, help="Relative tolerance for decimal numbers.")
 @click.option("--atol", default=DEFAULT_ATOL, callback=_tolerance, help="Absolute tolerance for numbers.")
 @click.option("--ignore", multiple=True, callback=_patterns, metavar="REGEX", help="Skip matching lines. Repeatable.")
@@ -46,7 +50,8 @@ def command(rtol: float, atol: float, ignore: list[re.Pattern[str]], as_json: bo
     if as_json:
         output.emit(result, as_json=True)
     else:
-        click.echo(printable(result.message))
+        with output.writing_stdout():
+            click.echo(printable(result.message))
     return 0 if result.ok else output.FOUND
 
 

@@ -14,7 +14,7 @@ from graphprof.api.view import Viewer
 from graphprof.cli import output
 
 
-@click.command("view")
+@click.command("view", short_help="Show the report in a browser.")
 @click.argument("paths", nargs=-1, required=True, metavar="TRACE...")
 @click.option("--telemetry", metavar="LOG", help="A clock log taken beside the trace, such as nvidia-smi's CSV.")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="The port on 127.0.0.1. By default, a free one.")

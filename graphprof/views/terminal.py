@@ -19,7 +19,8 @@ def show(result: Any, *, verbose: bool = False) -> None:
     with console.capture() as captured:
         _print(console, result, verbose)
     # Written here, so that a closed pipe reaches the caller as an error and no line ends in padding.
-    sys.stdout.write(_trimmed(captured.get()))
+    text = _trimmed(captured.get())
+    sys.stdout.write(text.replace("…", ">") if console.options.ascii_only else text)
 
 
 def as_text(result: Any) -> str:

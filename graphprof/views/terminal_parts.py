@@ -56,7 +56,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str | Text]], *, wrap: 
     grid = Table(box=None, pad_edge=False, expand=True, show_header=any(header), header_style="dim")
     for title in header[:-1]:
         grid.add_column(title, justify="right", no_wrap=True)
-    grid.add_column(header[-1], ratio=1, no_wrap=not wrap, overflow="fold" if wrap else "crop")
+    grid.add_column(header[-1], ratio=1, no_wrap=not wrap, overflow="fold" if wrap else "ellipsis")
     for row in rows:
         grid.add_row(*(line(cell) if isinstance(cell, str) else cell for cell in row))
     return grid

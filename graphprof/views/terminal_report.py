@@ -71,12 +71,16 @@ def _bars(
     yield table(
         ("", "", "", ""),
         (
-            (_tail(label, width), bar(shares, width, console), f"{percent(shares['compute'])} busy", remark)
+            (_tail(label, width), bar(shares, width, console), _working(shares), remark)
             for label, shares, remark in shown
         ),
     )
     yield from more(len(rows), len(shown), "GPU")
     yield legend({part: max(shares[part] for _, shares, _ in shown) for part in PARTS}, console, figures=False)
+
+
+def _working(shares: dict[str, float]) -> str:
+    return f"{percent(shares['compute'] + shares['graph_hidden'])} working"
 
 
 def _tail(label: str, width: int) -> str:
@@ -178,10 +182,14 @@ def _many(result: Report, console: Console, verbose: bool) -> Iterator[Renderabl
 
 
 def _focus(result: Report) -> TraceReport:
-    """The one trace to show in full: the worst straggler, else the typical rank, else the last with GPU work."""
-    if ranks := result.ranks:
-        return result.traces[ranks.rows[ranks.stragglers[0].row if ranks.stragglers else ranks.typical].traces[-1]]
-    return next((trace for trace in reversed(result.traces) if trace.devices), result.traces[-1])
+    """The one trace to show in full: the worst straggler, else the typical rank, else the latest with GPU work."""
+    ranks = result.ranks
+    if ranks and (ranks.stragglers or ranks.rows[ranks.typical].rank is not None):
+        row = ranks.rows[ranks.stragglers[0].row if ranks.stragglers else ranks.typical]
+        traces = [result.traces[index] for index in row.traces]
+    else:
+        traces = [trace for trace in result.traces if trace.devices] or list(result.traces)
+    return max(traces, key=lambda trace: trace.base_time_ns + max((each.end_ns for each in trace.devices), default=0))
 
 
 def _rank_rows(ranks: Ranks, verbose: bool) -> list[tuple[str, dict[str, float], str]]:
@@ -189,6 +197,6 @@ def _rank_rows(ranks: Ranks, verbose: bool) -> list[tuple[str, dict[str, float],
     remarks |= {straggler.row: f"straggler: {straggler.why.replace('_', ' ')}" for straggler in ranks.stragglers}
     for outlier in ranks.outliers:
         remarks.setdefault(outlier.row, outlier.message)
-    if verbose or len(ranks.rows) <= ROWS:
+    if verbose or len(ranks.rows) <= ROWS or ranks.rows[ranks.typical].rank is None:
         remarks |= {row: "" for row in range(len(ranks.rows)) if row not in remarks}
     return [(ranks.rows[row].label, dict(ranks.rows[row].shares), remark) for row, remark in remarks.items()]

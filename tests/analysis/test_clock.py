@@ -47,7 +47,10 @@ def test_a_real_trace_that_starts_hot_needs_telemetry(samples):
     path = samples / "already-throttled.json.gz"
     gpu = graphprof.analyze(path, samples / "already-throttled.nvml.csv").traces[0].devices[0]
 
-    assert graphprof.analyze(path).traces[0].devices[0].clock.throttled is None
+    alone = graphprof.analyze(path).traces[0]
+
+    assert alone.devices[0].clock.throttled is None
+    assert "cannot be ruled out" in alone.notes[0]
     assert (gpu.clock.throttled, gpu.clock.from_start, gpu.clock.slowdown) == (True, True, None)
     assert [(region.start_ns, region.end_ns) for region in gpu.regions] == [(gpu.start_ns, gpu.end_ns)]
 

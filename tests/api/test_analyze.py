@@ -176,15 +176,31 @@ def test_a_report_from_before_a_cause_was_added_opens(whitespace, tmp_path):
     assert str(graphprof.analyze(tmp_path / "old.json")) == str(graphprof.analyze(whitespace))
 
 
-def test_a_closed_pipe_is_no_traceback(whitespace):
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_stdout_exits_2(cli, whitespace):
+    with open("/dev/full", "w") as full:
+        done = cli("analyze", whitespace, capture_output=False, stdout=full, stderr=subprocess.PIPE)
+
+    assert (done.returncode, done.stderr) == (2, "graphprof: stdout: cannot be written: No space left on device\n")
+
+
+def test_a_second_trace_is_not_taken_for_a_log(whitespace):
+    with pytest.raises(graphprof.InputError, match="in a list"):
+        graphprof.analyze(whitespace, whitespace)
+
+
+def test_a_closed_pipe_loses_nothing(whitespace, tmp_path):
     read, write = os.pipe()
     os.close(read)
     done = subprocess.run(
-        [sys.executable, "-m", "graphprof", "analyze", whitespace], stdout=write, stderr=subprocess.PIPE
+        [sys.executable, "-m", "graphprof", "analyze", whitespace, "--html", tmp_path / "r.html"],
+        stdout=write,
+        stderr=subprocess.PIPE,
     )
     os.close(write)
 
-    assert done.stderr == b""
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert (tmp_path / "r.html").exists()
 
 
 def test_reports_are_immutable_and_can_be_pickled(whitespace):

@@ -446,3 +446,12 @@ def test_a_torch_without_the_legacy_profiler_still_records(tmp_path, monkeypatch
         pass
 
     assert len(session.paths) == 1
+
+
+def test_a_schedule_that_never_records_warns(tmp_path):
+    plan = schedule(wait=1000, warmup=1, active=1)
+    with (
+        pytest.warns(GraphprofWarning, match="no active step in 1 call"),
+        graphprof.session(tmp_path, schedule=plan) as s,
+    ):
+        s.step()

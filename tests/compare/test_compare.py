@@ -175,6 +175,7 @@ def test_swapped_arguments_are_noticed(samples):
     ("files", "cause"),
     [
         (["compile-graph", "quadrants-eager"], "unrelated"),
+        (["decode-capture", "compile-eager"], "unrelated"),
         (["compile-eager", "gemm-cooldown"], "unrelated"),
         (["quadrants-graph-sleeps", "quadrants-graph"], "graphs on too"),
         (["compile-graph"], "no capture"),

@@ -61,7 +61,7 @@ def test_the_tab_sits_beside_torchs_and_draws_the_chosen_worker(board, new_tab, 
 
     plugin.locator("#run").select_option("job/ranks")
     plugin.locator("#worker").select_option(label="All 4 together")
-    report.locator("h1", has_text="2 is a straggler").wait_for()
+    report.locator("h1", has_text="The straggler is rank 2").wait_for()
     tab.page.locator("app-header-dark-mode-toggle button").click()
     tab.page.get_by_role("menuitem", name="Dark").click()
     report.locator("html[data-theme=dark]").wait_for()

@@ -65,7 +65,7 @@ def compare_traces(first: Trace, second: Trace | None) -> Comparison:
         )
     table = OriginTable()
     origin = np.full(len(graphed.trace.work), NONE, np.int32)
-    inferred, kernels, replayed = (np.zeros(len(origin), bool) for _ in range(3))
+    inferred, by_twin, kernels, replayed = (np.zeros(len(origin), bool) for _ in range(4))
     twins = eager.sides(table) if eager else {}
     hidden, step = [], None
     has_ops = bool(HostActivity(graphed.trace).ops.any())
@@ -78,12 +78,13 @@ def compare_traces(first: Trace, second: Trace | None) -> Comparison:
         if twin:
             wanted = (side.origin == NONE) | (not has_ops)
             matched, found = match(side, twin, wanted, table)
+            by_twin[rows] = matched != NONE
             named = np.where(matched != NONE, matched, named)
             step = step or totals.repeated_steps(side, twin, found, loops)
         named = np.where(named == NONE, from_capture(side, table), named)
         origin[rows], inferred[rows] = named, named != side.origin
         hidden += totals.hidden_kernels(side, twin, loops)
-    _refuse_unmatched(graphed, eager, inferred[replayed])
+    _refuse_unmatched(graphed, eager, (by_twin if eager else inferred)[replayed])
     if eager:
         step = totals.marked_steps(graphed.busiest, eager.busiest) or step
 
@@ -154,7 +155,7 @@ def _refuse_unmatched(graphed: _Run, eager: _Run | None, inferred: np.ndarray) -
         raise InputError(
             path,
             "holds no capture whose launch calls give its replays' order; "
-            "record the same program with graphprof.session() and pass that trace too",
+            "record the same program with graphprof.session() and pass that as the second trace",
         )
     if len(inferred) and eager.replayed_share >= graphed.replayed_share / 2:
         raise InputError(
