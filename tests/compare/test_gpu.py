@@ -45,8 +45,8 @@ def test_twin_names_a_compiled_training_step(compiled, tmp_path):
     assert result.graphed.devices[0].graphs.launches == 6
     assert result.eager.devices[0].graphs.launches == 0
     assert result.attributed_share >= 0.95
-    assert {"aten::mm", "aten::addmm"} <= {op.name for op in result.ops}
-    assert next(kernel for kernel in result.kernels if kernel.op == "aten::addmm").shapes
+    assert {"aten::mm", "aten::_efficient_attention_backward"} <= {op.name for op in result.ops}
+    assert next(kernel for kernel in result.kernels if kernel.op == "aten::mm").shapes
     assert result.step.saved_ns == result.step.eager_ns - result.step.graphed_ns
 
 
