@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import signal
@@ -120,7 +121,8 @@ def test_a_schedule_switches_only_in_warm_up_and_active_steps(tmp_path):
 
 @pytest.mark.parametrize(("steps", "saved"), [(0, []), (1, []), (2, [["2"]]), (3, [["2", "3"]])])
 def test_leaving_in_any_phase_of_a_schedule(tmp_path, steps, saved):
-    with graphprof.session(tmp_path, schedule=schedule(wait=1, warmup=1, active=3)) as session:
+    told = contextlib.nullcontext() if saved else pytest.warns(graphprof.GraphprofWarning, match="saved no trace")
+    with told, graphprof.session(tmp_path, schedule=schedule(wait=1, warmup=1, active=3)) as session:
         for step in range(steps):
             mark(step)
             session.profiler.step()  # torch's own step() does the same
@@ -411,7 +413,7 @@ def test_a_report_with_no_trace_says_why(tmp_path):
         return str(raised.value)
 
     assert "never started" in reason()
-    with session:
+    with pytest.warns(graphprof.GraphprofWarning, match="saved no trace"), session:
         session.step()
         assert "still running" in reason()
     assert "no active step in 1 call of step()" in reason()
