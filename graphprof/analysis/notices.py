@@ -8,6 +8,7 @@ from graphprof._units import MS, count, duration
 from graphprof.analysis import names
 from graphprof.analysis.host import HostActivity, spans
 from graphprof.analysis.report import DeviceReport
+from graphprof.trace.buffer import BUFFER_FULL, BUFFER_REMEDY
 from graphprof.trace.model import Ints, Notice, Trace
 
 # The buffer looks to have filled when this many ops that used to launch kernels leave no record, for this long.
@@ -21,7 +22,6 @@ LISTED_SITES = 3
 HOT_LOAD = 0.8
 HOT_NS = 100 * MS
 
-_SHORTER = "Record fewer steps, or raise ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB in the file that KINETO_CONFIG names."
 _LOW_CLOCKS = {
     "locked": "GPU {gpus} had its clock locked, at {mhz:,.0f} MHz. That is no throttling, but kernels are slower than "
     "at the default clock.",
@@ -69,7 +69,7 @@ def warnings(activity: HostActivity, unanswered: Ints, devices: Sequence[DeviceR
     if not any(notice.code in ("buffer_full", "truncated") for notice in trace.warnings):
         filled = trace.record.gpu_buffer_filled if trace.record else None
         if filled:
-            found.append(Notice("buffer_full", f"The profiler's buffer filled, so GPU records end early. {_SHORTER}"))
+            found.append(BUFFER_FULL)
         elif filled is None:
             found += _buffer_full(activity)
     return tuple(found)
@@ -121,7 +121,7 @@ def _missing_work(activity: HostActivity, unanswered: Ints) -> Iterator[Notice]:
     if not len(unanswered):
         return
     trace, launches = activity.trace, activity.launches
-    remedy = _SHORTER if trace.format == "kineto" else "Record a shorter window."
+    remedy = BUFFER_REMEDY if trace.format == "kineto" else "Record a shorter window."
     calls = trace.calls
     answered = np.ones(len(calls), bool)
     answered[unanswered] = False
@@ -166,5 +166,5 @@ def _buffer_full(activity: HostActivity) -> Iterator[Notice]:
         yield Notice(
             "buffer_full",
             f"GPU records end {duration(missing)} early, while {count(len(silent), 'op')} that launched kernels before "
-            f"go on: the profiler's buffer looks to have filled. {_SHORTER}",
+            f"go on: the profiler's buffer looks to have filled. {BUFFER_REMEDY}",
         )

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphprof._record import COUNTER_CATEGORY, RECORD_KEY
 from graphprof._units import count
+from graphprof.trace.buffer import BUFFER_FULL
 from graphprof.trace.chrome import quick, session
 from graphprof.trace.chrome.dialect import Columns, Dialect, Route, Row, text
 from graphprof.trace.chrome.events import NOT_SLICES, ArgsDecoder, Event, Label, integers
@@ -37,7 +38,7 @@ _HOST = {
 }
 _WINDOW = "trace"  # the category of the one event that spans the recording
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")  # differs for each object that a built-in method is called on
-_BUFFER_FULL = re.compile(rb"Exceeded max GPU buffer count|stopped early\? = 1")
+_LOGGED_FULL = re.compile(rb"Exceeded max GPU buffer count|stopped early\? = 1")
 _MAX_DEVICES = 1 << 16
 _MAX_CATEGORIES = 100  # Kineto has some 30
 _ABSENT = -(1 << 62)
@@ -174,12 +175,8 @@ class Kineto(Dialect):
 
     def describe(self, metadata: dict[str, bytes], notices: list[Notice]) -> dict[str, Any]:
         self.recognised |= RECORD_KEY in metadata
-        if any(_BUFFER_FULL.search(metadata.get(key, b"")) for key in ("INFO", "WARNING", "ERROR")):
-            message = (
-                "The profiler's GPU buffer filled, so it stopped recording GPU work early. Record fewer steps, or raise"
-                " ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB (default 128) in the file that KINETO_CONFIG names."
-            )
-            notices.append(Notice("buffer_full", message))
+        if any(_LOGGED_FULL.search(metadata.get(key, b"")) for key in ("INFO", "WARNING", "ERROR")):
+            notices.append(BUFFER_FULL)
         if self._rescued:
             message = (
                 f"Told {count(self._rescued, 'GPU event')} by their args, as their category was damaged or missing."
