@@ -14,6 +14,7 @@ from graphprof.analysis.hidden import HiddenLoop, find_hidden, hidden_time
 from graphprof.analysis.host import HostActivity
 from graphprof.analysis.intervals import Intervals
 from graphprof.analysis.launches import Launches
+from graphprof.analysis.loops import with_loops_joined
 from graphprof.analysis.replays import Replays, find_replays
 from graphprof.analysis.report import (
     CAUSES,
@@ -32,6 +33,7 @@ TOP_KERNELS = 20
 
 
 def diagnose(trace: Trace) -> tuple[TraceReport, Evidence]:
+    trace = with_loops_joined(trace)
     activity = HostActivity(trace)
     launches = Launches(trace, activity)
     unanswered = launches.unanswered()
@@ -103,8 +105,9 @@ def _graphs(device: Device, replays: Replays, loops: list[HiddenLoop]) -> Graphs
     work = device.work
     time = np.where(device.kernels | (work.kind == WorkKind.GRAPH), work.end - work.start, 0)
     replayed = int(time[replays.rows].sum())
+    merged = ~np.isin(device.whole_loops, work.correlation[replays.first])  # into the replay queued behind them
     return Graphs(
-        launches=len(replays),
+        launches=len(replays) + int(np.count_nonzero(merged)),
         hidden_iterations=sum(loop.iterations for loop in loops),
         hiding_launches=len({loop.replay for loop in loops}),
         unattributed_ns=replayed,

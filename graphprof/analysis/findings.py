@@ -169,8 +169,9 @@ def _queued(device: DeviceReport, evidence: DeviceEvidence, trace: Trace) -> tup
     lengths = evidence.idle["queued"].lengths
     long = lengths[lengths >= LONG_WAIT_NS]
     if 2 * long.sum() < lengths.sum():
+        short = lengths[lengths < LONG_WAIT_NS]
         return (
-            f"Launched work took about {duration(float(median(lengths)))} to start, {count(len(lengths), 'time')}.",
+            f"Launched work took about {duration(float(short.mean()))} to start, {count(len(short), 'time')}.",
             "This is the usual latency between kernels. Only fewer, larger kernels reduce it.",
         )
     return (

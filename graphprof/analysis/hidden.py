@@ -10,11 +10,10 @@ from graphprof.analysis import names
 from graphprof.analysis.arrays import distinct
 from graphprof.analysis.device import Device
 from graphprof.analysis.intervals import Intervals
+from graphprof.analysis.loops import can_loop
 from graphprof.analysis.replays import Replays, signatures
 from graphprof.trace.model import Ints, Mask
 
-# Conditional graph nodes, and so loops, arrived in CUDA 12.3.
-FIRST_CUDA_WITH_LOOPS = 12030
 # A graph takes up to some 50 us to start on an idle GPU. A shorter wait says nothing.
 MIN_HIDDEN_NS = 80 * US
 # Evaluating the condition and starting the body again costs this much beyond the body's recorded events.
@@ -43,13 +42,12 @@ class HiddenLoop:
 
 
 def find_hidden(device: Device, replays: Replays) -> list[HiddenLoop]:
-    trace = device.trace
-    too_old = trace.cuda_version is not None and trace.cuda_version < FIRST_CUDA_WITH_LOOPS
-    if not len(replays) or trace.platform == "rocm" or too_old:
+    if not len(replays) or not can_loop(device.trace):
         return []
     graphs = signatures(device, replays)
     named = replays.total(device.named(names.LOOP_CONDITION)[replays.rows]) > 0
-    suspect = named | _looks_like_loop(device, replays)
+    whole = np.isin(device.work.correlation[replays.first], device.whole_loops)
+    suspect = (named | _looks_like_loop(device, replays)) & ~whole
     if not suspect.any():
         return []
     search = _Search(device, replays)

@@ -86,7 +86,8 @@ class Launches:
             return rows
         # A runtime call and the driver call inside it are one launch, whichever of them holds the id.
         done = self.captures() | spans(calls, answered[:-1])
-        rows = rows[~np.isin(calls.correlation[rows], self._trace.work.correlation)]
+        for ids in (self._trace.work.correlation, *self._trace.whole_loops.values()):
+            rows = rows[~np.isin(calls.correlation[rows], ids)]
         return rows[done.within(calls.start[rows], calls.end[rows] + 1) == 0]
 
     def probes(self) -> Mask:

@@ -132,3 +132,5 @@ class Trace:
     clocks: Mapping[int, ClockLog] = field(default_factory=dict)  # by device
     warnings: tuple[Notice, ...] = ()
     holes: tuple[tuple[int, int], ...] = ()  # stretches whose events were dropped, launch calls and all
+    # By device, the ids of graph launches whose loops left every iteration. The analysis fills it in.
+    whole_loops: Mapping[int, Ints] = field(default_factory=dict)

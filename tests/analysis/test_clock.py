@@ -193,3 +193,7 @@ def test_probes_read_the_clock_and_stay_out_of_the_tables(tmp_path):
 
     assert (gpu.clock.evidence, gpu.clock.peak_mhz, gpu.clock.throttled_mhz) == (("probe",), 2000, 1600)
     assert ([kernel.name for kernel in gpu.top_kernels], gpu.kernels) == (["varied"], 600)
+
+
+def test_a_real_gemm_whose_input_grows_is_not_throttled(samples):
+    assert graphprof.analyze(samples / "gemm-growing.json.gz").traces[0].devices[0].clock.throttled is None

@@ -129,3 +129,9 @@ def test_a_session_that_left_replays_names_the_line(tmp_path):
     assert "graphprof.register" in report.warnings[0].message
     assert "inflates host gaps" in report.notes[0]
     assert loops(graphprof={"graphs": True}).report(tmp_path).warnings == ()
+
+
+def test_a_real_graph_that_waits_for_a_host_node_is_no_loop(samples):
+    gpu = graphprof.analyze(samples / "graph-host-node.json.gz").traces[0].devices[0]
+
+    assert (gpu.graphs.launches, gpu.gap_ns["graph_hidden"], main_cause(gpu)) == (6, 0, "queued")

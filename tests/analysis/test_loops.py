@@ -1,0 +1,66 @@
+import pytest
+from program import Program, main_cause
+
+import graphprof
+
+ITERATIONS = 50
+
+
+def whole_loop(program, stream=15, wait=0):
+    """A launch whose iterations are all recorded, with no id, in order with the work on stream 7."""
+    program.call("cudaGraphLaunch")
+    launch, program.id = program.id, 0
+    program.free[0, stream] = max(program.free.get((0, lane), 0) for lane in (7, stream))
+    for iteration in range(ITERATIONS):
+        program.work("relax", 20, stream=stream, wait=0 if iteration else wait)
+        program.work("graph_do_while_cond", 1, stream=stream, wait=3)
+    program.id, program.free[0, 7] = launch, program.free[0, stream]
+
+
+def test_a_real_loop_that_kept_every_iteration(samples):
+    trace = graphprof.analyze(samples / "while-loop.json.gz").traces[0]
+    gpu = trace.devices[0]
+
+    assert trace.warnings == ()
+    assert (gpu.graphs.launches, gpu.graphs.hidden_iterations, gpu.gap_ns["unknown"]) == (6, 0, 0)
+    assert gpu.graphs.unattributed_share > 0.99
+    assert main_cause(gpu) == "queued"
+
+
+@pytest.mark.parametrize("between", ["nothing", "a kernel", "a sync"])
+def test_every_launch_is_counted_however_far_the_host_runs_ahead(tmp_path, between):
+    program = Program()
+    for _ in range(4):
+        whole_loop(program)
+        if between == "a kernel":
+            program.kernel("next", 10)
+        if between == "a sync":
+            program.sync()
+            program.wait(1000)
+    report = program.report(tmp_path)
+    gpu = report.devices[0]
+
+    assert report.warnings == ()
+    assert (gpu.graphs.launches, gpu.graphs.unattributed_ns) == (4, 4 * ITERATIONS * 21_000)
+    assert gpu.gap_ns["unknown"] == 0
+    assert gpu.gap_ns["host"] == pytest.approx(3 * 1010e3 if between == "a sync" else 0, rel=0.01)
+
+
+def test_a_wait_before_a_whole_loop_hides_no_iterations(tmp_path):
+    program = Program()
+    for _ in range(4):
+        program.kernel("setup", 10)
+        whole_loop(program, wait=5000)
+        program.sync()
+
+    assert program.gpu(tmp_path).gap_ns["graph_hidden"] == 0
+
+
+@pytest.mark.parametrize("doubt", ["a plain launch's stream", "a lost launch", "older than loops"])
+def test_other_work_with_no_id_is_not_given_to_a_graph(tmp_path, doubt):
+    program = Program(cuda_driver_version=12020 if doubt == "older than loops" else 13000)
+    program.kernel("setup", 10)
+    program.kernel("setup", 10, recorded=doubt != "a lost launch")
+    whole_loop(program, stream=7 if doubt == "a plain launch's stream" else 15)
+
+    assert program.gpu(tmp_path).graphs.unattributed_ns == 0
