@@ -11,6 +11,7 @@ from importlib import import_module
 import click
 
 from graphprof._errors import GraphprofError
+from graphprof._heap import keep_freed_memory
 from graphprof._version import __version__
 from graphprof.cli.output import BAD_INPUT, complain
 
@@ -36,6 +37,7 @@ class _LazyGroup(click.Group):
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
             gc.set_threshold(RARE_COLLECTION)
             atexit.register(gc.freeze)
+            keep_freed_memory()
         return import_module(f"graphprof.cli.{cmd_name}").command
 
 

@@ -14,7 +14,7 @@ from graphprof.trace import gunzip, limits
 Progress = Callable[[int, int], None]
 StrPath = str | os.PathLike[str]
 
-BLOCK_BYTES = 1 << 19  # what is decoded from one block still fits the CPU's cache
+BLOCK_BYTES = 1 << 20  # smaller blocks pay numpy's cost per call too often, and larger ones gain nothing
 HEAD_BYTES = 4096  # enough to tell any format
 _PACKED_READ_BYTES = 1 << 16
 _USUAL_GZIP_RATIO = 14

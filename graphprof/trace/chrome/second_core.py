@@ -13,6 +13,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from graphprof._heap import keep_freed_memory
 from graphprof.trace.chrome.damage import Damage
 from graphprof.trace.chrome.dialect import Dialect
 from graphprof.trace.chrome.stream import EventStream
@@ -21,6 +22,7 @@ from graphprof.trace.source import Source, opened
 
 _HEAD_START_BYTES = 15 << 20  # half of what the reader gets through while the helper starts
 _READER_SHARE = 0.535  # the helper has to unpack the reader's part too
+_PIPE_BYTES = 1 << 20  # the most that Linux allows by default; the columns come back through it
 
 # Not a fork, which is unsafe beside CUDA and threads, nor multiprocessing, which runs the caller's script again.
 _CODE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
@@ -65,6 +67,7 @@ def _helper(request: _Request) -> Iterator[Iterator[Any]]:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
+            pipesize=_PIPE_BYTES,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
         )
     except OSError:
@@ -91,6 +94,7 @@ def _answers(process: "subprocess.Popen[bytes]") -> Iterator[Any]:
 
 def serve() -> None:
     """The helper: answers with the offset that it starts from, and then with all that follows it."""
+    keep_freed_memory()
     request: _Request = pickle.load(sys.stdin.buffer)
     with opened(request.path) as source:
         if (source.size, source.modified_ns) != request.version:
