@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from program import Program, main_cause
 
 import graphprof
@@ -64,3 +66,25 @@ def test_other_work_with_no_id_is_not_given_to_a_graph(tmp_path, doubt):
     whole_loop(program, stream=7 if doubt == "a plain launch's stream" else 15)
 
     assert program.gpu(tmp_path).graphs.unattributed_ns == 0
+
+
+@given(st.lists(st.tuples(st.sampled_from(["loop", "graph", "kernel", "sync"]), st.integers(0, 3000)), max_size=8))
+def test_any_mix_of_loops_and_other_work_loses_no_launch(tmp_path_factory, actions):
+    program = Program()
+    program.kernel("setup", 10)
+    steps = {
+        "loop": lambda: whole_loop(program),
+        "graph": lambda: program.replay(("gemm", 30), ("relu", 10)),
+        "kernel": lambda: program.kernel("add", 10),
+        "sync": program.sync,
+    }
+    for action, pause in actions:
+        steps[action]()
+        program.wait(pause)
+    report = program.report(tmp_path_factory.mktemp("mix"))
+    gpu = report.devices[0]
+
+    assert report.warnings == ()
+    assert gpu.graphs.launches == sum(action in ("loop", "graph") for action, _ in actions)
+    assert (gpu.gap_ns["unknown"], gpu.gap_ns["graph_hidden"]) == (0, 0)
+    assert gpu.busy_ns + sum(gpu.gap_ns.values()) == gpu.end_ns - gpu.start_ns
