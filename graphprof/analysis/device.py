@@ -28,7 +28,7 @@ class Device:
         self.start, self.end = int(self.work.start[0]), int(self.work.end.max())
         self.busy = Intervals.union(self.work.start, self.work.end)
         self.whole_loops = trace.whole_loops.get(number, np.zeros(0, np.int64))
-        self.probes = self.own(launches.probes())
+        self.probes = self.own(launches.probes)
         # Probes run on a timer of their own, so the program's gaps are found as if they were not there.
         self._program = np.flatnonzero(~self.probes) if self.probes.any() and not self.probes.all() else None
         self.program = self.busy if self._program is None else self.time_of(self._program)

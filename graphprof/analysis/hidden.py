@@ -44,13 +44,14 @@ class HiddenLoop:
 def find_hidden(device: Device, replays: Replays) -> list[HiddenLoop]:
     if not len(replays) or not can_loop(device.trace):
         return []
-    graphs = signatures(device, replays)
+    eager = np.ones(len(device.work), bool)
+    eager[replays.rows] = False
     named = replays.total(device.named(names.LOOP_CONDITION)[replays.rows]) > 0
     whole = np.isin(device.work.correlation[replays.first], device.whole_loops)
-    suspect = (named | _looks_like_loop(device, replays)) & ~whole
+    suspect = (named | _looks_like_loop(device, replays, eager)) & ~whole
     if not suspect.any():
         return []
-    search = _Search(device, replays)
+    graphs, search = signatures(device, replays), _Search(device, replays, eager)
     loops = []
     for graph in distinct(graphs[suspect]):
         launches = np.flatnonzero(suspect & (graphs == graph))
@@ -61,18 +62,14 @@ def find_hidden(device: Device, replays: Replays) -> list[HiddenLoop]:
     return _without_overlap(loops)
 
 
-def _looks_like_loop(device: Device, replays: Replays) -> Mask:
+def _looks_like_loop(device: Device, replays: Replays, eager: Mask) -> Mask:
     """Replays with a tiny kernel on a stream of the graph's own, where nothing else explains waiting.
 
     The driver runs a conditional node's body on an internal stream. A wait for another GPU looks the same, so this
     holds only for a GPU that works alone.
     """
     work = device.work
-    if not device.alone or (device.trace.world_size or 1) > 1 or device.collectives.any():
-        return np.zeros(len(replays), bool)
-    eager = np.ones(len(work), bool)
-    eager[replays.rows] = False
-    if not eager.any():
+    if not device.alone or (device.trace.world_size or 1) > 1 or device.collectives.any() or not eager.any():
         return np.zeros(len(replays), bool)
     rows = replays.rows
     tiny = device.kernels[rows] & (work.end[rows] - work.start[rows] <= CONDITION_KERNEL_NS)
@@ -82,11 +79,9 @@ def _looks_like_loop(device: Device, replays: Replays) -> Mask:
 class _Search:
     """Finds the stretches around and inside a replay in which it must have been running."""
 
-    def __init__(self, device: Device, replays: Replays) -> None:
+    def __init__(self, device: Device, replays: Replays, eager: Mask) -> None:
         self.device, self.replays = device, replays
         self.condition = device.named(names.LOOP_CONDITION)
-        eager = np.ones(len(device.work), bool)
-        eager[replays.rows] = False
         self.eager_streams = distinct(device.work.stream[eager])
         self.min_unnamed = max(MIN_UNNAMED_NS, OVER_EAGER_WAIT * self._usual_wait(eager))
         self.ready = self._ready()

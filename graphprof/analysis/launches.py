@@ -1,6 +1,7 @@
 """When the host launched each piece of GPU work, with or without its launch call."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -64,6 +65,12 @@ class Launches:
         chosen[:-1][calls] = True
         return chosen[self.call]
 
+    def answered(self) -> Mask:
+        """The calls whose work is in the trace."""
+        answered = np.zeros(len(self._trace.calls) + 1, bool)  # the last entry takes "no call"
+        answered[self.call] = True
+        return answered[:-1]
+
     def captures(self) -> Intervals:
         """While a stream is captured, launch calls build the graph and run nothing."""
         calls = self._trace.calls
@@ -79,17 +86,17 @@ class Launches:
         """Rows of calls that launched a kernel or a graph of which the trace has no record."""
         calls = self._trace.calls
         rows = self._activity.launches
-        answered = np.zeros(len(calls) + 1, bool)
-        answered[self.call] = True
+        answered = self.answered()
         rows = rows[~answered[rows] & (calls.correlation[rows] > 0)]
         if not len(rows):
             return rows
         # A runtime call and the driver call inside it are one launch, whichever of them holds the id.
-        done = self.captures() | spans(calls, answered[:-1])
+        done = self.captures() | spans(calls, answered)
         for ids in (self._trace.work.correlation, *self._trace.whole_loops.values()):
             rows = rows[~np.isin(calls.correlation[rows], ids)]
         return rows[done.within(calls.start[rows], calls.end[rows] + 1) == 0]
 
+    @cached_property
     def probes(self) -> Mask:
         """graphprof's own spin kernels."""
         host, calls, work = self._trace.host, self._trace.calls, self._trace.work

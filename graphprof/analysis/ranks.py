@@ -13,7 +13,6 @@ from graphprof._record import TRACE_NAME
 from graphprof._units import count, percent
 from graphprof.analysis.arrays import median
 from graphprof.analysis.report import (
-    CAUSES,
     PARTS,
     DeviceReport,
     Finding,
@@ -22,6 +21,7 @@ from graphprof.analysis.report import (
     Ranks,
     Straggler,
     TraceReport,
+    part_times,
 )
 from graphprof.analysis.result import FrozenMap
 
@@ -86,11 +86,7 @@ def _worker(path: str) -> str:
 def _row(traces: Sequence[TraceReport], members: _Members) -> RankRow:
     trace, devices = traces[members[0][0]], [device for _, device in members]
     span = sum(device.span_ns for device in devices)
-    times = {
-        "compute": sum(device.busy_ns - device.exposed_comm_ns for device in devices),
-        "exposed_comm": sum(device.exposed_comm_ns for device in devices),
-        **{cause: sum(device.gap_ns[cause] for device in devices) for cause in CAUSES},
-    }
+    times = [part_times(device) for device in devices]
     owner = (
         [f"rank {trace.rank}"] if trace.rank is not None else [_worker(PurePath(trace.path).name)] * (len(traces) > 1)
     )
@@ -101,7 +97,7 @@ def _row(traces: Sequence[TraceReport], members: _Members) -> RankRow:
         device=devices[0].id,
         traces=tuple(index for index, _ in members),
         span_ns=span,
-        shares=FrozenMap({part: time / span for part, time in times.items()}),
+        shares=FrozenMap({part: sum(each[part] for each in times) / span for part in PARTS}),
         comm_share=sum(device.comm_ns for device in devices) / span,
         throttled=True if True in verdicts else None if None in verdicts else False,
     )

@@ -128,6 +128,11 @@ class DeviceReport:
         return ns / self.span_ns if self.span_ns else 0.0
 
 
+def part_times(device: DeviceReport) -> dict[str, int]:
+    """The span, split into PARTS."""
+    return {"compute": device.busy_ns - device.exposed_comm_ns, "exposed_comm": device.exposed_comm_ns, **device.gap_ns}
+
+
 def main_devices(devices: Sequence[DeviceReport]) -> tuple[DeviceReport, ...]:
     """Without the GPUs that the program only touched, as a rank often does GPU 0. Their idle time means nothing."""
     busy, kernels = max((d.busy_ns for d in devices), default=0), max((d.kernels for d in devices), default=0)

@@ -38,11 +38,11 @@ def verify(
     evaluate = Evaluator(run, evaluations, seed, reset, all_ranks)
     eager = evaluate(graphs=False)
     again = evaluate(graphs=False)
-    if any(differences(again.outputs, eager.outputs, rtol, atol)):
+    if noise := list(differences(again.outputs, eager.outputs, rtol, atol)):
         # The first pass may have compiled, tuned or started the GPU, and drawn random numbers for that.
         eager, again = again, evaluate(graphs=False)
+        noise = list(differences(again.outputs, eager.outputs, rtol, atol))
     graphed = evaluate(graphs=True)
-    noise = list(differences(again.outputs, eager.outputs, rtol, atol))
     fault = first_fault(differences(graphed.outputs, again.outputs, rtol, atol), noise)
     status, message = _verdict(again, graphed, fault, noise)
     return Verification(

@@ -34,7 +34,7 @@ def _limits(context: click.Context, parameter: click.Parameter, values: tuple[st
 @click.command("analyze", short_help="Explain where the GPU time in a trace went.")
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @output.json_option
-@click.option("--telemetry", metavar="LOG", help="A clock log taken beside the trace, such as nvidia-smi's CSV.")
+@output.telemetry_option
 @output.html_option
 @click.option(
     "--fail-on",

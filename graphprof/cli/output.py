@@ -35,6 +35,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 html_option = click.option(
     "--html", metavar="FILE", callback=_page_name, help="Also write a self-contained page with a timeline."
 )
+telemetry_option = click.option(
+    "--telemetry", metavar="LOG", help="A clock log taken beside the trace, such as nvidia-smi's CSV."
+)
 verbose_option = click.option("-v", "--verbose", is_flag=True, help="Show everything, not one screen.")
 
 

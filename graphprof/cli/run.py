@@ -9,8 +9,8 @@ import click
 from graphprof._errors import InputError
 from graphprof.api.run import Launch, plan
 from graphprof.api.run_child import Window
+from graphprof.cli.output import complain
 from graphprof.views.shell import shell_line
-from graphprof.views.text import printable
 
 # As a shell reports them.
 NOT_EXECUTABLE = 126
@@ -57,7 +57,7 @@ def command(
     if window and not dry_run:
         _make_folder(window.folder)
     for change in launch.changes:
-        click.echo(f"graphprof: {printable(change)}", err=True)
+        complain(change)
     if dry_run:
         click.echo(shell_line(launch.env, launch.argv))
         return 0
@@ -66,7 +66,7 @@ def command(
     except (OSError, ValueError) as error:
         found = not isinstance(error, FileNotFoundError | ValueError)
         cause = getattr(error, "strerror", None) if found else "command not found"
-        click.echo(f"graphprof: {printable(launch.argv[0])}: {cause}", err=True)
+        complain(f"{launch.argv[0]}: {cause}")
         return NOT_EXECUTABLE if found else NOT_FOUND
 
 

@@ -16,7 +16,7 @@ from graphprof.cli import output
 
 @click.command("view", short_help="Show the report in a browser.")
 @click.argument("paths", nargs=-1, required=True, metavar="TRACE...")
-@click.option("--telemetry", metavar="LOG", help="A clock log taken beside the trace, such as nvidia-smi's CSV.")
+@output.telemetry_option
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="The port on 127.0.0.1. By default, a free one.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 def command(paths: tuple[str, ...], telemetry: str | None, port: int, no_browser: bool) -> int:

@@ -17,6 +17,7 @@ _WORK = _TIMED | {"kind": np.int8, "device": np.int32} | dict.fromkeys(("stream"
 _CALLS = _TIMED | {"thread": np.int32, "correlation": np.int64}
 _HOST = _TIMED | {"thread": np.int32, "kind": np.int8}
 _DETAILS: dict[str, DTypeLike] = {"shapes": np.int32, "stack": np.int32, "sequence": np.int64}
+NO_DETAILS: dict[str, ArrayLike] = dict.fromkeys(_DETAILS, -1)
 
 
 class Interner(dict[_Key, int], Generic[_Key]):

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphprof._units import count
 from graphprof.trace.apis import plain_call
-from graphprof.trace.columns import Interner, Tables, launch_size
+from graphprof.trace.columns import NO_DETAILS, Interner, Tables, launch_size
 from graphprof.trace.database import Database
 from graphprof.trace.limits import Refusal
 from graphprof.trace.model import HostKind, Ints, Notice, Trace, WorkKind
@@ -50,7 +50,6 @@ _TORCH_OP = re.compile(r", (?:seq|op_id|sizes|input_op_ids) = ")  # what torch's
 _SEQUENCE = re.compile(r", seq = (\d{1,18})")
 _SIZES = re.compile(r", sizes = (\[.*?\])(?:, [a-z_]+ = |$)")
 _LOSS = re.compile(r"(?=.*\b(?:CUDA|CUPTI)\b).*\b(?:dropped|lost)\b")
-_NO_DETAILS = {"shapes": -1, "stack": -1, "sequence": -1}
 
 
 def read(path: str, source: Source, details: bool, progress: Progress | None) -> Trace:
@@ -173,7 +172,7 @@ class _Reader:
     def _read_host(self, table: str, kind: HostKind) -> None:
         for start, end, thread, name in self._database.batches(table, ["start", "end", "globalTid", "nameId"]):
             names, threads = self._names(name, self._string), self._threads(thread)
-            self._tables.host.add(start, end - start, name=names, thread=threads, kind=kind, **_NO_DETAILS)
+            self._tables.host.add(start, end - start, name=names, thread=threads, kind=kind, **NO_DETAILS)
 
     def _read_nvtx(self) -> None:
         for rows in self._database.row_batches(_NVTX, ["start", "end", "globalTid", "textId"], ["text"]):

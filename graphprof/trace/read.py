@@ -105,9 +105,9 @@ class OriginalEvents:
 
 
 @contextlib.contextmanager
-def original_events(path: StrPath, *, progress: Progress | None = None) -> Iterator[OriginalEvents]:
+def original_events(path: StrPath) -> Iterator[OriginalEvents]:
     """Every event of a Chrome-JSON trace, repaired where it must be. Raises InputError."""
-    with opened(path, progress) as source:
+    with opened(path) as source:
         if source.head.startswith(_SQLITE_MAGIC):
             raise Refusal("it is a database, not a Chrome trace")
         with _explained(os.fspath(path), source):

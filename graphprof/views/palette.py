@@ -1,5 +1,6 @@
 """What each colour means. The hues are Okabe and Ito's, which stay apart under the common colour blindnesses."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
@@ -37,6 +38,12 @@ _FINDING_STYLES = {"graph_unattributed": "replay", "straggler": "throttle"}
 
 def finding_style(kind: str) -> str:
     return kind if kind in STYLES else _FINDING_STYLES.get(kind, "unknown")
+
+
+def by_style(parts: Mapping[str, float]) -> dict[str, float]:
+    """The parts of a span under their styles' names, in the order that they are drawn."""
+    shares = {**parts, "kernel": parts["compute"]}
+    return {style: shares[style] for style in STYLES if style in shares}
 
 
 def css() -> str:

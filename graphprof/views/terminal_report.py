@@ -8,7 +8,7 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from graphprof._units import count, duration, percent
-from graphprof.analysis.report import DeviceReport, Finding, Ranks, Report, TraceReport
+from graphprof.analysis.report import DeviceReport, Finding, Ranks, Report, TraceReport, part_times
 from graphprof.views.terminal_parts import PARTS, bar, legend, line, more, table, warnings
 from graphprof.views.text import short_name
 
@@ -32,8 +32,7 @@ def report(result: Report, console: Console, verbose: bool) -> Iterator[Renderab
 
 
 def _shares(device: DeviceReport) -> dict[str, float]:
-    times = {"compute": device.busy_ns - device.exposed_comm_ns, "exposed_comm": device.exposed_comm_ns}
-    return {part: device.share(time) for part, time in {**times, **device.gap_ns}.items()}
+    return {part: device.share(time) for part, time in part_times(device).items()}
 
 
 def _trace(trace: TraceReport, console: Console, verbose: bool) -> Iterator[RenderableType]:

@@ -13,13 +13,14 @@ def from_capture(side: Side, table: OriginTable) -> Ints:
     """For each of the side's kernels. A capture's calls name no kernel, so only an exact count ties it to a replay."""
     device, replays = side.device, side.replays
     origin = np.full(len(device.work), NONE, np.int32)
-    captures = device.launches.captures().pairs()
+    if not (captures := device.launches.captures().pairs()):
+        return origin[side.rows]
     launches = device.activity.calls(names.KERNEL_LAUNCH)
     nodes = np.sort(np.r_[launches, device.activity.calls(names.MEMORY_CALL)])
     # The driver may run a copy or memset node as a kernel, or as nothing that is recorded.
     by_node, by_kernel = (_by_count(side, calls, captures) for calls in (nodes, launches))
     agreed: dict[tuple[bool, int, int], Ints] = {}
-    for replay in range(len(replays) if captures else 0):
+    for replay in range(len(replays)):
         rows = replays.members(replay)
         if (device.work.stream[rows] != device.work.stream[rows[0]]).any():
             continue  # branches do not run in the order of their calls
@@ -37,11 +38,7 @@ def _by_count(side: Side, rows: Ints, captures: list[tuple[int, int]]) -> dict[i
     """Each capture's end and origins, by how many of these calls it holds."""
     device = side.device
     calls = device.trace.calls
-    if not captures:
-        return {}
-    ran = np.zeros(len(calls) + 1, bool)
-    ran[device.launches.call] = True
-    rows = rows[~ran[rows]]  # other streams go on working during a capture
+    rows = rows[~device.launches.answered()[rows]]  # other streams go on working during a capture
     if len(rows):  # a driver call inside a runtime call is the same node
         rows = rows[np.r_[True, calls.start[rows[1:]] >= calls.end[rows[:-1]]]]
     origins, starts = side.origins.of(rows), calls.start[rows]

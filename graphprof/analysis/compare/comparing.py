@@ -68,7 +68,6 @@ def compare_traces(first: Trace, second: Trace | None) -> Comparison:
     inferred, by_twin, kernels, replayed = (np.zeros(len(origin), bool) for _ in range(4))
     twins = eager.sides(table) if eager else {}
     hidden, step = [], None
-    has_ops = bool(HostActivity(graphed.trace).ops.any())
     for number, side in graphed.sides(table).items():
         rows = side.device.trace_rows(side.rows)
         kernels[rows], replayed[rows] = True, side.replay != NONE
@@ -76,7 +75,7 @@ def compare_traces(first: Trace, second: Trace | None) -> Comparison:
         loops = find_hidden(side.device, side.replays)
         named = side.origin.copy()
         if twin:
-            wanted = (side.origin == NONE) | (not has_ops)
+            wanted = (side.origin == NONE) | (not side.device.activity.ops.any())
             matched, found = match(side, twin, wanted, table)
             by_twin[rows] = matched != NONE
             named = np.where(matched != NONE, matched, named)
@@ -139,7 +138,7 @@ def _run(trace: Trace) -> _Run:
         raise InputError(
             trace.path,
             f"has no kernel to compare: {why}"
-            if run.report.devices and any(device.graphs.launches for device in run.report.devices)
+            if any(device.graphs.launches for device in run.report.devices)
             else "has no kernel to compare",
         )
     return run

@@ -4,6 +4,7 @@ import numpy as np
 
 from graphprof.analysis.compare.origins import Origins
 from graphprof.analysis.device import Device
+from graphprof.analysis.names import occurring
 from graphprof.analysis.nest import NONE
 from graphprof.analysis.replays import find_replays
 from graphprof.trace.model import Ints
@@ -39,7 +40,7 @@ def tokens(graphed: Side, eager: Side) -> tuple[Ints, Ints, int]:
     for side in (graphed, eager):
         work, table = side.device.work, side.device.trace.names
         name = np.zeros(len(table), np.int64)
-        for code in np.flatnonzero(np.bincount(work.name[side.rows])).tolist():
+        for code in occurring(work.name[side.rows]).tolist():
             name[code] = numbers.setdefault(table[code], len(numbers))
         columns.append(name[work.name[side.rows]] << 32 | work.size[side.rows].astype(np.int64) & 0xFFFFFFFF)
     keys, inverse = np.unique(np.concatenate(columns), return_inverse=True)

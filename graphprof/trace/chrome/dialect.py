@@ -14,7 +14,7 @@ from graphprof.trace.chrome.events import Event, Label, trailing_integer
 from graphprof.trace.chrome.quick import Decode
 from graphprof.trace.chrome.stream import EventStream
 from graphprof.trace.chrome.timing import times
-from graphprof.trace.columns import Tables
+from graphprof.trace.columns import NO_DETAILS, Tables
 from graphprof.trace.model import Ints, Notice
 
 Labels = tuple[Label, Label, Label, Label, Label]  # ph, cat, name, pid, tid
@@ -102,7 +102,7 @@ class Dialect(ABC):
         return times(events)
 
     def details(self, events: Sequence[Event]) -> Columns:
-        return {"shapes": -1, "stack": -1, "sequence": -1}
+        return NO_DETAILS
 
     def add_other(self, events: Sequence[Event]) -> None:
         raise NotImplementedError(f"{self.format} routes no events here")

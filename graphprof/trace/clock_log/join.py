@@ -9,13 +9,12 @@ from graphprof._errors import InputError
 from graphprof._units import SECOND, count, percent
 from graphprof.trace.clock_log import load, zones
 from graphprof.trace.clock_log.log import Log, Series, read_log
-from graphprof.trace.clock_log.stamps import HOUR
+from graphprof.trace.clock_log.stamps import HOUR, WALL_TIMES
 from graphprof.trace.clock_log.zones import Shift, spelled, zone_name
 from graphprof.trace.model import ClockLog, Notice, Trace
 from graphprof.trace.source import StrPath
 
 _MARGIN = 5 * SECOND  # kept on either side of the work, to show the clock before and after it
-_WALL_TIMES = range(946_684_800 * SECOND, 7_258_118_400 * SECOND)  # the years 2000 to 2200
 _COVERS = 0.9  # of the work; a log's first and last samples may fall just inside it
 
 
@@ -41,7 +40,7 @@ class _Join:
         self._start = min(activity.start for activity in self._activity.values())
         self._end = max(activity.end for activity in self._activity.values())
         self._uuids = {gpu.device: _plain(gpu.uuid) for gpu in trace.record.gpus if gpu.uuid} if trace.record else {}
-        if self._start not in _WALL_TIMES or self._end not in _WALL_TIMES:
+        if self._start not in WALL_TIMES or self._end not in WALL_TIMES:
             raise InputError(log.path, f"it cannot be lined up with {trace.path}, which stores no wall-clock time")
         self._candidates = {device: self._could_be(device) for device in self._activity}
         if not any(self._candidates.values()):

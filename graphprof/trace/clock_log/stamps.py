@@ -19,7 +19,7 @@ _CLOCK = re.compile(
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _EPOCH = datetime.date(1970, 1, 1)
 _YEARS = range(2000, 2200)
-_UNIX_SECONDS = (946_684_800, 7_258_118_400)  # those years
+WALL_TIMES = range(946_684_800 * SECOND, 7_258_118_400 * SECOND)  # those years
 _SERIAL_DAYS = (36_526, 109_575)  # and as a spreadsheet counts them
 _SERIAL_EPOCH = 25_569
 
@@ -88,7 +88,7 @@ def _numeric(text: str) -> Stamp | None:
     try:
         value = Decimal(text if text.isdigit() else plain_number(text.strip("'\"=")))
         for unit in (1, US, MS, SECOND):
-            if _UNIX_SECONDS[0] * SECOND <= value * unit < _UNIX_SECONDS[1] * SECOND:
+            if WALL_TIMES.start <= value * unit < WALL_TIMES.stop:
                 return Stamp(int(value * unit), int(value * unit), 0, True)
         if _SERIAL_DAYS[0] <= value < _SERIAL_DAYS[1]:
             ns = int((value - _SERIAL_EPOCH) * DAY)

@@ -5,10 +5,10 @@ from collections.abc import Collection
 import numpy as np
 
 from graphprof._units import count, duration, percent
-from graphprof.analysis.report import RankRow, Ranks
+from graphprof.analysis.report import PARTS, RankRow, Ranks
 from graphprof.views.html.parts import bar, share_legend, table
 from graphprof.views.markup import Content, Markup, tag
-from graphprof.views.palette import STYLES
+from graphprof.views.palette import by_style
 from graphprof.views.timeline.picture import bars
 
 MAX_LISTED = 16  # more GPUs than this are a chart, and the table lists only those that stand out
@@ -30,7 +30,7 @@ def rank_overview(ranks: Ranks, sections: Collection[int], said: Collection[str]
     many = len(ranks.rows) > MAX_LISTED
     order = dict.fromkeys([*roles, *range(len(ranks.rows))]) if many else range(len(ranks.rows))
     rows = [_cells(ranks.rows[index], roles.get(index, ""), sections) for index in order]
-    largest = {style: max(_shares(row)[style] for row in ranks.rows) for style in _shares(ranks.rows[0])}
+    largest = by_style({part: max(row.shares[part] for row in ranks.rows) for part in PARTS})
     columns = {"GPU": "tight", "": "tight", "Time spent": "", "Computing": "number", "Span": "number"}
     return tag(
         "div",
@@ -39,11 +39,6 @@ def rank_overview(ranks: Ranks, sections: Collection[int], said: Collection[str]
         share_legend(largest, figures=False),
         table("", columns, rows, min(len(roles), MAX_LISTED // 2) if many else MAX_LISTED),
     )
-
-
-def _shares(row: RankRow) -> dict[str, float]:
-    shares = {**row.shares, "kernel": row.shares["compute"]}
-    return {style: shares[style] for style in STYLES if style in shares}
 
 
 def _messages(ranks: Ranks, said: Collection[str]) -> Markup:
@@ -67,7 +62,7 @@ def _cells(row: RankRow, role: str, sections: Collection[int]) -> list[Content]:
     return [
         label,
         tag("b" if role == "straggler" else "span", remarks),
-        bar(_shares(row)),
+        bar(by_style(row.shares)),
         percent(row.shares["compute"]),
         duration(row.span_ns),
     ]
@@ -76,7 +71,7 @@ def _cells(row: RankRow, role: str, sections: Collection[int]) -> list[Content]:
 def _chart(ranks: Ranks, roles: dict[int, str]) -> list[Markup]:
     """A column for each GPU, stacked as its bar is."""
     total = len(ranks.rows)
-    shares = [_shares(row) for row in ranks.rows]
+    shares = [by_style(row.shares) for row in ranks.rows]
     layers, floor = [], np.full(total, float(HEIGHT))
     for style in shares[0]:
         ceiling = floor - HEIGHT * np.array([share[style] for share in shares])

@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from graphprof._units import count, duration, percent
 from graphprof.analysis.evidence import Evidence
-from graphprof.analysis.report import DeviceReport, Finding, TraceReport
+from graphprof.analysis.report import DeviceReport, Finding, TraceReport, part_times
 from graphprof.views.html.parts import (
     Setting,
     bar,
@@ -18,7 +18,7 @@ from graphprof.views.html.parts import (
     warnings,
 )
 from graphprof.views.markup import Content, Markup, tag
-from graphprof.views.palette import STYLES, finding_style
+from graphprof.views.palette import STYLES, by_style, finding_style
 from graphprof.views.timeline.build import trace_scene
 from graphprof.views.timeline.gpu import inferred_causes
 
@@ -47,8 +47,7 @@ def trace_section(trace: TraceReport, evidence: Evidence | None, setting: Settin
 
 
 def _overall(device: DeviceReport) -> Markup:
-    times = {"kernel": device.busy_ns - device.exposed_comm_ns, "exposed_comm": device.exposed_comm_ns, **device.gap_ns}
-    shares = {style: device.share(times[style]) for style in STYLES if style in times}
+    shares = by_style({part: device.share(time) for part, time in part_times(device).items()})
     inferred = inferred_causes(device)
     return tag("div", bar(shares, inferred), share_legend(shares, inferred), class_="overall")
 

@@ -6,7 +6,7 @@ from graphprof._units import count, percent
 from graphprof.analysis.comparison import ComparisonEvidence
 from graphprof.analysis.evidence import Evidence
 from graphprof.analysis.intervals import Intervals
-from graphprof.analysis.names import COLLECTIVE
+from graphprof.analysis.names import COLLECTIVE, matching
 from graphprof.analysis.report import DeviceReport, Region
 from graphprof.trace.model import Ints, Trace, WorkKind
 from graphprof.views.palette import ALWAYS_INFERRED, STYLES
@@ -102,7 +102,7 @@ def _shares(device: DeviceReport, evidence: Evidence, labels: Labels) -> Lane:
 
 def _only_collectives(trace: Trace, device: int) -> Intervals:
     work = trace.work
-    named = Labels.codes(work.name, lambda name: bool(COLLECTIVE.search(trace.names[name]))) > 0
+    named = matching(trace.names, work.name, COLLECTIVE)
     collective, mine = named & (work.kind == WorkKind.KERNEL), work.device == device
     comm, rest = (Intervals.union(work.start[rows], work.end[rows]) for rows in (mine & collective, mine & ~collective))
     return comm - rest
