@@ -23,8 +23,8 @@ def new_tab(browser):
     """Opens tabs, and fails the test if one of them logged an error or tried to reach the network."""
     tabs = []
 
-    def open_tab(**options):
-        tabs.append(Tab(browser, **options))
+    def open_tab(server="", **options):
+        tabs.append(Tab(browser, server, **options))
         return tabs[-1]
 
     yield open_tab

@@ -81,7 +81,7 @@ def check_both_are_live(page):
 
 
 def test_jupyterlab_draws_a_trusted_notebook(lab, new_tab):
-    page = new_tab(viewport={"width": 1400, "height": 2000}).page
+    page = new_tab(lab("trusted"), viewport={"width": 1400, "height": 2000}).page
     page.goto(lab("trusted"))
     check_both_are_live(page)
     page.evaluate("jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
@@ -89,7 +89,7 @@ def test_jupyterlab_draws_a_trusted_notebook(lab, new_tab):
 
 
 def test_jupyterlab_shows_picture_and_text_in_an_untrusted_one(lab, new_tab):
-    page = new_tab().page
+    page = new_tab(lab("untrusted")).page
     page.goto(lab("untrusted"))
     output = page.locator(".jp-OutputArea-output").first
     output.locator("img[alt=Timeline]").wait_for()

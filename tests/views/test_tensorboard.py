@@ -46,7 +46,7 @@ def test_the_tab_sits_beside_torchs_and_draws_the_chosen_worker(board, new_tab, 
     plugins = json.loads(fetch(board + "data/plugins_listing")[1])
     assert plugins["graphprof"]["enabled"] and plugins["pytorch_profiler"]["enabled"]
 
-    tab = new_tab(viewport={"width": 1400, "height": 1100})
+    tab = new_tab(board, viewport={"width": 1400, "height": 1100})
     tab.page.goto(board + "#graphprof")
     plugin = tab.page.frame_locator("iframe[src*='name=graphprof']")
     report = plugin.frame_locator("iframe")

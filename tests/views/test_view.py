@@ -4,13 +4,15 @@ import gzip
 import json
 import os
 import re
+import select
 import signal
+import socket
 import subprocess
 import sys
 from urllib.parse import urlsplit
 
 import pytest
-from browsing import Timeline, fetch, query, serve_perfetto
+from browsing import Tab, Timeline, fetch, query, serve_perfetto
 
 from graphprof.api.export import export_trace
 
@@ -50,11 +52,10 @@ def test_the_button_hands_the_trace_to_perfetto_which_reads_both_formats_whole(
     server, new_tab, samples, whitespace, tmp_path
 ):
     """Perfetto drops three kernels of the original file, which overlap others on their stream."""
-    tab = new_tab()
-    serve_perfetto(tab.context)
+    tab = new_tab(server)
+    serve_perfetto(tab)
     tab.page.goto(server)
     Timeline(tab.page)
-    assert not tab.outside
     with tab.page.expect_popup() as opened:
         tab.page.get_by_role("button", name="Open in Perfetto").click()
     perfetto = opened.value
@@ -62,7 +63,8 @@ def test_the_button_hands_the_trace_to_perfetto_which_reads_both_formats_whole(
     hidden = [(region.start_ns, region.end_ns) for region in whitespace.traces[0].devices[0].regions]
 
     def check(title):
-        perfetto.wait_for_function("(title) => window.app?.trace?.traceInfo.traceTitle.includes(title)", arg=title)
+        loaded = "(title) => window.app?.trace?.traceInfo.traceTitle.includes(title) && !app.isLoadingTrace"
+        perfetto.wait_for_function(loaded, arg=title)
         times = "select ts || ' ' || (ts + dur) from slice where {} order by ts, dur"
         for where, expected in [
             ("category in ('kernel', 'gpu_memcpy', 'gpu_memset')", sorted(zip(work.start, work.end, strict=True))),
@@ -75,4 +77,14 @@ def test_the_button_hands_the_trace_to_perfetto_which_reads_both_formats_whole(
     export_trace(samples / "quadrants-graph.json.gz", tmp_path / "native.pftrace")
     perfetto.set_input_files("input.trace_file", tmp_path / "native.pftrace")
     check("native.pftrace")
-    tab.outside.clear()  # Perfetto's own analytics, which were blocked
+
+
+def test_a_tab_is_kept_from_every_port_but_its_servers_even_beside_perfetto(browser, server):
+    """The browser tests' claim of no outside request rests on this."""
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        url = f"http://127.0.0.1:{other.getsockname()[1]}/"
+        tab = Tab(browser, server)
+        serve_perfetto(tab)
+        tab.page.evaluate("(url) => fetch(url, {signal: AbortSignal.timeout(10_000)}).catch(() => null)", url)
+        tab.context.close()
+        assert tab.outside == [url] and not select.select([other], [], [], 0)[0]
