@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from decimal import Decimal
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from hypothesis import strategies as st
 from trace_files import codes, contents, document, host, kernel, launch, read_bytes, rows, steps, text, totals
 
 from graphprof import InputError
-from graphprof._record import COUNTER_CATEGORY, OVERLAY_CATEGORY
+from graphprof._record import COUNTER_CATEGORY, COUNTERS, OVERLAY_CATEGORY
+from graphprof.trace.chrome.kineto import Kineto
+from graphprof.trace.columns import Tables
 from graphprof.trace.model import HostKind, WorkKind
 from graphprof.trace.read import original_events, read_trace
 
@@ -119,6 +122,47 @@ def test_args(tmp_path, block):
     assert (work.device.tolist(), work.correlation.tolist()) == ([0, 2, 0, 0], [10, 12, -1, 40])
     assert work.size[0] == work.size[1] != work.size[2]
     assert (trace.platform, trace.rank, trace.world_size, len(trace.host), trace.warnings) == ("rocm", 3, 8, 0, ())
+
+
+ODD_VALUES = st.sampled_from([0, 3, -1, 2**64 - 1, 2.0, 2.5, "12", "0x0", "grid(8,)", None, [], [4, 1, 1], {"a": 1}])
+
+
+@given(
+    st.lists(
+        st.fixed_dictionaries(
+            {
+                "ph": st.sampled_from("XXXCfiMB"),
+                "cat": st.sampled_from(["kernel", "gpu_memcpy", "cuda_runtime", "cpu_op", COUNTER_CATEGORY, "?", None]),
+                "name": st.sampled_from(["scale", *COUNTERS]),
+                "args": st.fixed_dictionaries({"device": st.just(0), "stream": st.just(7), "value": st.just(5)}),
+                "odd": st.dictionaries(
+                    st.sampled_from(["device", "stream", "correlation", "grid", "block", "bytes", "value"]),
+                    ODD_VALUES,
+                    max_size=2,
+                ),
+            }
+        ),
+        min_size=5,
+        max_size=30,
+    )
+)
+def test_the_quick_decoder_changes_nothing(tmp_path_factory, varied):
+    later = [kernel(20_000 + 20 * n) | each | {"args": each["args"] | each["odd"]} for n, each in enumerate(varied)]
+    content, folder = text([*steps(70), *later, *steps(1)]), tmp_path_factory.getbasetemp()
+    quick = read_bytes(folder, content, 300)
+    with mock.patch.object(Kineto, "quick_decoder", return_value=None):
+        careful = read_bytes(folder, content, 300)
+    assert (contents(quick), quick.warnings) == (contents(careful), careful.warnings)
+
+
+def test_args_that_ops_and_calls_really_have_do_not_slow_the_reading():
+    events = [
+        host(1, name="triton_poi_fused_add_0", grid="grid(1024,)", stream=0),
+        host(2, name="hipMemcpyAsync", cat="cuda_runtime", bytes="4096", stream="0x0", correlation=3),
+        {"ph": "M", "name": "thread_name", "args": {"name": "main"}},
+    ]
+    decoded = Kineto(Tables(details=False)).quick_decoder()(json.dumps(events).encode())
+    assert [event.read for event in decoded] == [True, True, False]
 
 
 def test_sizes_are_the_same_in_another_process(samples):

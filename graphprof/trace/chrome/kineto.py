@@ -1,6 +1,5 @@
 """torch.profiler's traces, from 2021 on."""
 
-import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from graphprof._units import count
 from graphprof.trace.buffer import BUFFER_FULL
 from graphprof.trace.chrome import quick, session
 from graphprof.trace.chrome.dialect import Columns, Dialect, Route, Row, text
-from graphprof.trace.chrome.events import NOT_SLICES, ArgsDecoder, Event, Label, integers
+from graphprof.trace.chrome.events import NOT_SLICES, ArgsDecoder, Event, Label, integers, trailing_integer
 from graphprof.trace.chrome.metadata import device_names, lookup
 from graphprof.trace.chrome.timing import EXACT_US, nanoseconds
 from graphprof.trace.columns import Tables, launch_size
@@ -40,19 +39,20 @@ _WINDOW = "trace"  # the category of the one event that spans the recording
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")  # differs for each object that a built-in method is called on
 _LOGGED_FULL = re.compile(rb"Exceeded max GPU buffer count|stopped early\? = 1")
 _MAX_DEVICES = 1 << 16
-_MAX_CATEGORIES = 100  # Kineto has some 30
 _ABSENT = -(1 << 62)
 
 
 class _WorkArgs(msgspec.Struct, frozen=True, gc=False):
+    """The quick decoder reads every slice's args as these, so the types allow for what calls and ops hold too."""
+
     device: int = _ABSENT
     stream: int | str = _ABSENT  # a HIP call's is an address in text
     original_stream: int = _ABSENT  # where the Python exporter moved a graph's kernel to a lane of its own
     correlation: int = 0
     graph: int = msgspec.field(default=0, name="graph id")
-    grid: tuple[int, ...] = ()
+    grid: tuple[int, ...] | str = ()  # a Triton op's is the text of an expression
     block: tuple[int, ...] = ()
-    bytes: int = 0
+    bytes: int | str = 0  # a HIP call's is text
     size: int = msgspec.field(default=0, name="launch size")  # from `graphprof export`
 
 
@@ -83,7 +83,6 @@ class Kineto(Dialect):
     def __init__(self, tables: Tables) -> None:
         super().__init__(tables)
         self._counters = session.Counters()
-        self._categories: set[quick.Category] = set()
         self._large_times = False
         self._rescued = 0
 
@@ -92,10 +91,8 @@ class Kineto(Dialect):
         return True  # every key is optional, and a long run of metadata events may come first
 
     def classify(self, ph: Label, cat: Label, name: Label, pid: Label, tid: Label) -> Row:
-        if _is_sound(cat) and len(self._categories) < _MAX_CATEGORIES:
-            self._categories.add(_category(str(cat)))
         category = str(cat).lower()
-        if category == COUNTER_CATEGORY:
+        if category == COUNTER_CATEGORY and ph == "C":
             return Row(Route.OTHER)
         if ph in NOT_SLICES:
             return Row()
@@ -110,7 +107,7 @@ class Kineto(Dialect):
         return Row(Route.OTHER if category == _WINDOW or not _is_sound(cat) else Route.SKIP)
 
     def quick_decoder(self) -> quick.Decode | None:
-        return None if self.tables.details else quick.decoder(frozenset(self._categories), self._large_times)
+        return None if self.tables.details else quick.decoder(_WorkArgs, session.CounterArgs, self._large_times)
 
     def add(self, events: Sequence[Any]) -> None:
         if events and isinstance(events[0], Event):
@@ -133,7 +130,7 @@ class Kineto(Dialect):
             stream=np.where(stream == _ABSENT, rows["stream"], stream),
             correlation=integers([arg.correlation for arg in args]),
             graph=integers([arg.graph for arg in args]),
-            size=integers([arg.size or arg.bytes or launch_size(arg.grid, arg.block) for arg in args]),
+            size=integers([arg.size or _size(arg) for arg in args]),
         )
 
     def add_calls(self, events: Sequence[Event], rows: dict[str, Ints]) -> None:
@@ -198,23 +195,15 @@ class Kineto(Dialect):
         }
 
 
+def _size(args: _WorkArgs) -> int:
+    if args.bytes:
+        return args.bytes if isinstance(args.bytes, int) else trailing_integer(args.bytes)
+    return launch_size(args.grid if isinstance(args.grid, tuple) else (), args.block)
+
+
 def _base_time(ns: int | None) -> int:
     return ns if ns and 0 < ns < 1 << 62 else 0
 
 
 def _is_sound(cat: Label) -> bool:
     return isinstance(cat, str) and cat.isascii() and cat.isidentifier()
-
-
-@functools.lru_cache(maxsize=_MAX_CATEGORIES)
-def _category(cat: str) -> quick.Category:
-    lower = cat.lower()
-    tables = (
-        (_WORK, _WorkArgs),
-        (_CALLS, _CallArgs),
-        ([COUNTER_CATEGORY], session.CounterArgs),
-        ([*_HOST, _WINDOW], None),
-    )
-    return next(
-        (quick.Category(cat, True, args) for names, args in tables if lower in names), quick.Category(cat, False)
-    )

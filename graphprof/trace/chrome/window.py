@@ -27,7 +27,7 @@ class Window:
         if len(rest) > limits.MAX_EVENT_BYTES:
             raise limits.too_long(what)
         wanted = min(len(rest), limits.MAX_EVENT_BYTES - len(rest))
-        pieces, size = [rest], 0
+        pieces, size = [rest] if rest else [], 0  # joining a lone block copies nothing
         while size <= wanted and (block := next(self._blocks, None)) is not None:
             pieces.append(block)
             size += len(block)
