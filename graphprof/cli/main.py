@@ -20,6 +20,9 @@ SUBCOMMANDS = ("analyze", "compare", "export", "view", "run", "verify", "doctor"
 
 RARE_COLLECTION = 200_000  # objects; Python's default is a few hundred
 
+# From this size a gzipped trace is read by two processes. A plain one may not be, which wastes only the idle core.
+HELPED_FILE_BYTES = 6 << 20
+
 INTERRUPTED = 130  # as a shell reports SIGINT
 
 
@@ -28,6 +31,15 @@ class _LazyGroup(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(SUBCOMMANDS)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] == "analyze" and sum(map(_is_large_file, args[1:])) == 1:
+            from graphprof._helper import started_early
+
+            ctx.with_resource(started_early())
+        return super().resolve_command(ctx, args)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in SUBCOMMANDS:
@@ -39,6 +51,10 @@ class _LazyGroup(click.Group):
             atexit.register(gc.freeze)
             keep_freed_memory()
         return import_module(f"graphprof.cli.{cmd_name}").command
+
+
+def _is_large_file(word: str) -> bool:
+    return os.path.isfile(word) and os.path.getsize(word) >= HELPED_FILE_BYTES
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,10 +1,12 @@
 import gzip
+import json
+import subprocess
 import sys
 
 import pytest
 from trace_files import codes, contents, host, steps, text
 
-from graphprof import InputError
+from graphprof import InputError, _helper
 from graphprof._record import COUNTER_CATEGORY
 from graphprof.trace.chrome import dialect, reader, second_core
 from graphprof.trace.read import read_trace
@@ -15,7 +17,7 @@ def absorbed(monkeypatch):
     """Lets a small file be split, and lists the helper's parts that were used."""
     parts, absorb = [], dialect.Dialect.absorb
     monkeypatch.setattr(reader, "_SECOND_CORE_BYTES", 0)
-    monkeypatch.setattr(reader, "_can_start_helper", lambda: True)
+    monkeypatch.setattr(_helper, "_can_start", lambda: True)
     monkeypatch.setattr(second_core, "_HEAD_START_BYTES", 0)
     monkeypatch.setattr(dialect.Dialect, "absorb", lambda self, later: (parts.append(later), absorb(self, later)))
     return parts
@@ -33,6 +35,36 @@ def test_a_real_trace_is_the_same(samples, absorbed):
     for column in ("shapes", "stack"):
         one, two = ([[*t.names, None][code] for code in getattr(t.details, column)] for t in (alone, helped))
         assert one == two
+
+
+@pytest.mark.parametrize(
+    ("content", "status", "parts"), [(text(steps(6000)), 0, 1), (b"no trace", 2, 0)], ids=["used", "not"]
+)
+def test_the_command_starts_one_helper_early_and_leaves_none(tmp_path, content, status, parts):
+    (path := tmp_path / "t.json").write_bytes(content)
+    program = f"""
+import json, os, sys
+from graphprof import _helper
+from graphprof.cli import main
+main.HELPED_FILE_BYTES, _helper._can_start = 0, lambda: True
+start, starts, parts = _helper._start, [], []
+
+def watched():
+    starts.append("numpy" in sys.modules)
+    from graphprof.trace.chrome import dialect, reader
+    reader._SECOND_CORE_BYTES, absorb = 0, dialect.Dialect.absorb
+    dialect.Dialect.absorb = lambda *both: parts.append(absorb(*both))
+    return start()
+
+_helper._start = watched
+status = main.main(["analyze", {str(path)!r}])
+try:
+    os.wait3(os.WNOHANG)
+except ChildProcessError:
+    print(json.dumps([starts, status, len(parts)]))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=300)
+    assert json.loads(done.stdout.splitlines()[-1]) == [[False], status, parts]
 
 
 def test_damage_clocks_and_trailing_keys_of_the_later_part_arrive(tmp_path, absorbed):

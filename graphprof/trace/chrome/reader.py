@@ -1,8 +1,5 @@
 """Reads a Chrome trace in whichever dialect it is."""
 
-import os
-import sys
-
 from graphprof.trace.chrome.dialect import Dialect
 from graphprof.trace.chrome.events import Event
 from graphprof.trace.chrome.jax import Jax
@@ -32,7 +29,7 @@ def read(path: str, source: Source, details: bool, second_core: bool) -> Trace:
     tables = Tables(details)
     dialect = next(kind for kind in _DIALECTS if kind.wrote(leading_keys, first[:_TELLING_EVENTS]))(tables)
     dialect.add(first)
-    if second_core and dialect.splits and source.likely_bytes >= _SECOND_CORE_BYTES and _can_start_helper():
+    if second_core and dialect.splits and source.likely_bytes >= _SECOND_CORE_BYTES:
         from graphprof.trace.chrome.second_core import read_rest
 
         read_rest(path, source, stream, dialect)
@@ -58,9 +55,3 @@ def _why_empty(codes: set[str], has_events: bool) -> str:
     if has_events:
         return "it is a Chrome trace, but none of its events come from torch.profiler, JAX or Paddle"
     return "it holds no trace events"
-
-
-def _can_start_helper() -> bool:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    is_python = os.path.basename(sys.executable or "").lower().startswith("python")  # else we are frozen or embedded
-    return cores > 1 and is_python

@@ -6,13 +6,13 @@ goes wrong with the helper costs only time.
 """
 
 import contextlib
-import os
 import pickle
 import subprocess
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from graphprof import _helper
 from graphprof._heap import keep_freed_memory
 from graphprof.trace.chrome.damage import Damage
 from graphprof.trace.chrome.dialect import Dialect
@@ -22,10 +22,6 @@ from graphprof.trace.source import Source, opened
 
 _HEAD_START_BYTES = 15 << 20  # half of what the reader gets through while the helper starts
 _READER_SHARE = 0.535  # the helper has to unpack the reader's part too
-_PIPE_BYTES = 1 << 20  # the most that Linux allows by default; the columns come back through it
-
-# Not a fork, which is unsafe beside CUDA and threads, nor multiprocessing, which runs the caller's script again.
-_CODE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
 class _Request(NamedTuple):
@@ -44,9 +40,13 @@ class _Part(NamedTuple):
 
 def read_rest(path: str, source: Source, stream: EventStream, dialect: Dialect) -> None:
     """Add the stream's events to the dialect. If the helper's part does not fit, the stream is left unfinished."""
-    split = int(source.size * (_READER_SHARE + _HEAD_START_BYTES / source.likely_bytes))
-    request = _Request(path, (source.size, source.modified_ns), split, type(dialect), dialect.tables.details)
-    with _helper(request) as answers:
+    with _helper.started() as helper:
+        if helper is None:
+            return
+        head_start = 0 if helper.early else _HEAD_START_BYTES
+        split = int(source.size * (_READER_SHARE + head_start / source.likely_bytes))
+        request = _Request(path, (source.size, source.modified_ns), split, type(dialect), dialect.tables.details)
+        answers = _ask(helper.process, request)
         source.expect_only(split)
         dialect.take(stream, until=lambda: source.done >= split)
         stream.pause_at = next(answers, None)
@@ -59,28 +59,11 @@ def read_rest(path: str, source: Source, stream: EventStream, dialect: Dialect) 
             stream.ended = True
 
 
-@contextlib.contextmanager
-def _helper(request: _Request) -> Iterator[Iterator[Any]]:
-    try:
-        process = subprocess.Popen(
-            [sys.executable, "-c", _CODE, *map(str, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            pipesize=_PIPE_BYTES,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-        )
-    except OSError:
-        yield iter(())
-        return
-    with process:
-        try:
-            assert process.stdin
-            with contextlib.suppress(OSError), process.stdin:
-                pickle.dump(request, process.stdin)
-            yield _answers(process)
-        finally:
-            process.kill()
+def _ask(process: "subprocess.Popen[bytes]", request: _Request) -> Iterator[Any]:
+    assert process.stdin
+    with contextlib.suppress(OSError), process.stdin:
+        pickle.dump(request, process.stdin)
+    return _answers(process)
 
 
 def _answers(process: "subprocess.Popen[bytes]") -> Iterator[Any]:
