@@ -18,6 +18,8 @@ from graphprof.api.run_child import REFUSALS
 _NO_REUSE = {"LLAMA_GRAPH_REUSE_DISABLE": "1"}
 # Variables to which `graphprof run` adds one entry, and their separators.
 _LISTS = {"PYTHONPATH": os.pathsep, "XLA_FLAGS": " "}
+# Far more than is worth comparing. A chat such as llama-cli repeats its prompt for ever once its input has ended.
+MAX_PRINTED_BYTES = 64 << 20
 
 
 def verify_command(
@@ -30,23 +32,21 @@ def verify_command(
         log.touch()
         runs = []
         for _ in range(2):
-            done = _run(off.argv, {**os.environ, **off.env, **_NO_REUSE, REFUSALS: str(log)}, stdin)
-            if done.returncode:
-                raise InputError(
-                    command[0], f"{_ending(done.returncode)} with graphs off, so there is nothing to verify"
-                )
-            runs.append(kept_lines(done.stdout.decode(errors="backslashreplace"), ignore))
+            printed, failure = _run(off.argv, {**os.environ, **off.env, **_NO_REUSE, REFUSALS: str(log)}, stdin)
+            if failure:
+                raise InputError(command[0], f"{failure} with graphs off, so there is nothing to verify")
+            runs.append(kept_lines(printed, ignore))
         refusals = list(dict.fromkeys([*off.obstacles, *log.read_text(encoding="utf-8").splitlines()]))
     if not any(runs):
         raise InputError(
             command[0], "printed nothing to compare on stdout" + " outside the ignored lines" * bool(ignore)
         )
-    done = _run(command, _graphs_on(os.environ), stdin)
-    graphed = kept_lines(done.stdout.decode(errors="backslashreplace"), ignore)
+    printed, failure = _run(command, _graphs_on(os.environ), stdin)
+    graphed = kept_lines(printed, ignore)
     noise = list(line_differences(runs[1], runs[0], rtol, atol))
     fault = first_fault(line_differences(graphed, runs[1], rtol, atol), noise)
-    if done.returncode:
-        fault = Difference(0, "the command", None, None, _ending(done.returncode))
+    if failure:
+        fault = Difference(0, "the command", None, None, failure)
     status, message = _verdict(fault, noise, refusals, len(graphed))
     return Verification(
         status=status,
@@ -70,11 +70,24 @@ def _graphs_on(environ: Mapping[str, str]) -> dict[str, str]:
     return kept
 
 
-def _run(argv: Sequence[str], environ: Mapping[str, str], stdin: bytes) -> "subprocess.CompletedProcess[bytes]":
-    try:
-        return subprocess.run(argv, env=environ, input=stdin, stdout=subprocess.PIPE, check=False)
-    except OSError as error:
-        raise InputError(argv[0], f"cannot be started: {error.strerror}") from error
+def _run(argv: Sequence[str], environ: Mapping[str, str], stdin: bytes) -> tuple[str, str | None]:
+    """What the command printed, and how it failed, if it did."""
+    with tempfile.TemporaryFile() as given:  # a pipe could fill while we wait on stdout
+        given.write(stdin)
+        given.seek(0)
+        try:
+            process = subprocess.Popen(argv, env=environ, stdin=given, stdout=subprocess.PIPE)
+        except OSError as error:
+            raise InputError(argv[0], f"cannot be started: {error.strerror}") from error
+    with process:
+        try:
+            assert process.stdout
+            printed = process.stdout.read(MAX_PRINTED_BYTES + 1)
+            if len(printed) > MAX_PRINTED_BYTES:
+                return "", f"printed over {MAX_PRINTED_BYTES >> 20} MB (if it is interactive, make it run once and end)"
+            return printed.decode(errors="backslashreplace"), _ending(code) if (code := process.wait()) else None
+        finally:
+            process.kill()
 
 
 def _ending(code: int) -> str:

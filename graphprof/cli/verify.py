@@ -44,7 +44,7 @@ def _tolerance(context: click.Context, parameter: click.Parameter, value: float)
 def command(rtol: float, atol: float, ignore: list[re.Pattern[str]], as_json: bool, words: tuple[str, ...]) -> int:
     """Check that a command prints the same with graphs on and off. It runs three times.
 
-    Example: graphprof verify --ignore 'tokens/s' -- llama-cli -m model.gguf -p Hello --seed 1 -n 64
+    Example: graphprof verify -- llama-completion -m model.gguf -p Hello --seed 1 -n 64 -no-cnv
     """
     result = verify_command(words, rtol=rtol, atol=atol, ignore=ignore, stdin=_piped_input())
     if as_json:

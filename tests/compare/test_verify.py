@@ -135,6 +135,8 @@ PRELUDE = "import os, sys, time; on = 'GGML_CUDA_DISABLE_GRAPHS' not in os.envir
         ("print('a'); print('took', time.time_ns())", ["--ignore", "^took"], 0, "1 line"),
         ("print('a'); sys.exit(3 * on)", [], 1, "exited with status 3"),
         ("sys.exit(3)", [], 2, "status 3 with graphs off"),
+        ("while True: print('> ' * 9999)", [], 2, "printed over 64 MB"),
+        ("print('a')\nwhile on: print('> ' * 9999)", [], 1, "printed over 64 MB"),
         ("pass", [], 2, "printed nothing"),
         ("print(1)", ["--ignore", "("], 2, "not a regular expression"),
         ("assert sys.stdin.read() == 'prompt'; print(1)", [], 0, "The same"),
