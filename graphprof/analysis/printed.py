@@ -30,14 +30,23 @@ def line_differences(got: Lines, want: Lines, rtol: float, atol: float) -> Itera
             yield Difference(0, name, *found)
 
 
+def lines_in_step(one: Lines, other: Lines) -> int:
+    """How many lines two runs print before they differ in more than numbers."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((n for n, (a, b) in pairs if a[1] != b[1] and _words(a[1]) != _words(b[1])), min(len(one), len(other)))
+
+
+def _words(line: str) -> list[list[str]]:
+    """The text between the numbers. Padding follows the width of the numbers, so it does not count."""
+    return [text.split() for text in _NUMBER.split(line)[::2]]
+
+
 def _difference(got: str, want: str, rtol: float, atol: float) -> tuple[float | None, float | None, str] | None:
-    # Text and numbers alternate. Padding follows the width of the numbers, so it does not count.
-    mine, theirs = _NUMBER.split(got), _NUMBER.split(want)
-    if [text.split() for text in mine[::2]] != [text.split() for text in theirs[::2]]:
+    if _words(got) != _words(want):
         place = next((i for i, (a, b) in enumerate(zip(got, want, strict=False)) if a != b), min(len(got), len(want)))
         return None, None, f"is {_shown(got, place)}, not {_shown(want, place)}"
     wrong = []
-    for a, b in zip(mine[1::2], theirs[1::2], strict=True):
+    for a, b in zip(_NUMBER.findall(got), _NUMBER.findall(want), strict=True):
         error, size = abs(Decimal(a) - Decimal(b)), abs(Decimal(b))
         # Token ids and checksums are whole numbers, and near is not the same for them.
         whole = a.lstrip("+-").isdigit() and b.lstrip("+-").isdigit()

@@ -81,6 +81,17 @@ def differences(got: Outputs, want: Outputs, rtol: float | None, atol: float | N
                 yield Difference(evaluation, name, *found)
 
 
+def same_layout(got: Outputs, want: Outputs) -> Outputs:
+    """`got`, with `want`'s own outputs wherever the two differ in name or shape, so that only values can differ."""
+    return [
+        {
+            name: mine[name] if name in mine and mine[name].values.shape == theirs[name].values.shape else theirs[name]
+            for name in theirs
+        }
+        for mine, theirs in zip(got, want, strict=True)
+    ]
+
+
 def _difference(
     got: Output, want: Output, rtol: float | None, atol: float | None
 ) -> tuple[float | None, float | None, str] | None:

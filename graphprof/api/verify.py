@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphprof._units import count
-from graphprof.analysis.verification import Difference, Status, Verification, differences, first_fault
+from graphprof.analysis.verification import Difference, Status, Verification, differences, first_fault, same_layout
 from graphprof.capture.evaluations import Evaluator, Pass
 
 
@@ -43,7 +43,9 @@ def verify(
         eager, again = again, evaluate(graphs=False)
         noise = list(differences(again.outputs, eager.outputs, rtol, atol))
     graphed = evaluate(graphs=True)
-    fault = first_fault(differences(graphed.outputs, again.outputs, rtol, atol), noise)
+    # A program that samples may stop anywhere, so then the length of its output is no evidence.
+    judged = same_layout(graphed.outputs, again.outputs) if noise else graphed.outputs
+    fault = first_fault(differences(judged, again.outputs, rtol, atol), noise)
     status, message = _verdict(again, graphed, fault, noise)
     return Verification(
         status=status,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from graphprof._errors import InputError
 from graphprof._units import count
-from graphprof.analysis.printed import kept_lines, line_differences
+from graphprof.analysis.printed import kept_lines, line_differences, lines_in_step
 from graphprof.analysis.verification import Difference, Status, Verification, first_fault
 from graphprof.api.run import plan
 from graphprof.api.run_child import REFUSALS
@@ -44,7 +44,9 @@ def verify_command(
     printed, failure = _run(command, _graphs_on(os.environ), stdin)
     graphed = kept_lines(printed, ignore)
     noise = list(line_differences(runs[1], runs[0], rtol, atol))
-    fault = first_fault(line_differences(graphed, runs[1], rtol, atol), noise)
+    # A program that samples may stop anywhere, and once its text has gone another way its lines no longer pair up.
+    judged = min(lines_in_step(*runs), len(graphed)) if noise else None
+    fault = first_fault(line_differences(graphed[:judged], runs[1][:judged], rtol, atol), noise)
     if failure:
         fault = Difference(0, "the command", None, None, failure)
     status, message = _verdict(fault, noise, refusals, len(graphed))

@@ -88,6 +88,18 @@ def test_noise_is_told_from_a_fault():
 
     assert graphprof.verify(lambda: noise.random()).status == "nondeterministic"
     assert graphprof.verify(lambda: noise.random() + 100 * graphs_are_on()).status == "differs"
+    assert graphprof.verify(lambda: np.nan if graphs_are_on() else noise.random()).status == "differs"
+
+
+@pytest.mark.parametrize("form", [list, np.array])
+def test_sampling_that_stops_elsewhere_is_not_blamed_on_replay(form):
+    noise = random.Random(1)
+
+    def tokens():
+        return form([noise.random() for _ in range(3 + graphs_are_on())])
+
+    assert graphprof.verify(tokens).status == "nondeterministic"
+    assert graphprof.verify(lambda: form([1.0] * (3 + graphs_are_on()))).status == "differs"
 
 
 def test_state_is_reset_before_each_pass():
@@ -118,7 +130,12 @@ def test_twin_without_a_gpu_says_so(monkeypatch):
         graphprof.twin(lambda: None)
 
 
-PRELUDE = "import os, sys, time; on = 'GGML_CUDA_DISABLE_GRAPHS' not in os.environ\n"
+PRELUDE = """
+import os, sys, time
+on = "GGML_CUDA_DISABLE_GRAPHS" not in os.environ
+RUN = len(os.listdir())
+os.mkdir(str(RUN))
+"""
 
 
 @pytest.mark.parametrize(
@@ -133,6 +150,10 @@ PRELUDE = "import os, sys, time; on = 'GGML_CUDA_DISABLE_GRAPHS' not in os.envir
         ("print('LLAMA_GRAPH_REUSE_DISABLE' in os.environ)", [], 1, "differs with graphs on"),
         ("print('a'); print('took', time.time_ns())", [], 1, "--ignore"),
         ("print('a'); print('took', time.time_ns())", ["--ignore", "^took"], 0, "1 line"),
+        ("print(f'word{time.time_ns()}'); on and print('more'); print('end')", [], 1, "graphs off already differ"),
+        ("print(RUN); on and print(7)", [], 1, "graphs off already differ"),
+        ("print(RUN); print(on + 0.5)", [], 1, "differs with graphs on: line 2"),
+        ("print(on); print(f'word{time.time_ns()}')", [], 1, "differs with graphs on: line 1"),
         ("print('a'); sys.exit(3 * on)", [], 1, "exited with status 3"),
         ("sys.exit(3)", [], 2, "status 3 with graphs off"),
         ("while True: print('> ' * 9999)", [], 2, "printed over 64 MB"),
@@ -142,8 +163,8 @@ PRELUDE = "import os, sys, time; on = 'GGML_CUDA_DISABLE_GRAPHS' not in os.envir
         ("assert sys.stdin.read() == 'prompt'; print(1)", [], 0, "The same"),
     ],
 )
-def test_a_command(cli, script, options, code, text):
-    done = cli("verify", *options, "--", sys.executable, "-c", PRELUDE + script, input="prompt")
+def test_a_command(cli, script, options, code, text, tmp_path):
+    done = cli("verify", *options, "--", sys.executable, "-c", PRELUDE + script, input="prompt", cwd=tmp_path)
 
     assert done.returncode == code
     assert text in done.stdout + done.stderr
@@ -162,9 +183,11 @@ def test_a_command_that_could_not_be_switched_does_not_pass(cli, arguments, tmp_
     assert (done.returncode, json.loads(done.stdout)["status"]) == (1, "not_switched")
 
 
-def test_graphs_are_turned_on_where_the_shell_had_them_off(cli):
+def test_graphs_are_turned_on_where_the_shell_had_them_off(cli, tmp_path):
     environ = {**os.environ, "GGML_CUDA_DISABLE_GRAPHS": "0"}
 
-    done = cli("verify", "--json", "--", sys.executable, "-c", PRELUDE + "print(on)", env=environ, input="")
+    done = cli(
+        "verify", "--json", "--", sys.executable, "-c", PRELUDE + "print(on)", env=environ, input="", cwd=tmp_path
+    )
 
     assert json.loads(done.stdout)["status"] == "differs"
