@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import zip_longest
+from typing import NamedTuple
 
 from graphprof.analysis.verification import Difference
 
@@ -32,21 +33,30 @@ def line_differences(got: Lines, want: Lines, rtol: float, atol: float) -> Itera
 
 def lines_in_step(one: Lines, other: Lines) -> int:
     """How many lines two runs print before they differ in more than numbers."""
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((n for n, (a, b) in pairs if a[1] != b[1] and _words(a[1]) != _words(b[1])), min(len(one), len(other)))
+    for place, ((_, a), (_, b)) in enumerate(zip(one, other, strict=False)):
+        if a != b and _split(a).words != _split(b).words:
+            return place
+    return min(len(one), len(other))
 
 
-def _words(line: str) -> list[list[str]]:
-    """The text between the numbers. Padding follows the width of the numbers, so it does not count."""
-    return [text.split() for text in _NUMBER.split(line)[::2]]
+class _Parts(NamedTuple):
+    words: list[list[str]]
+    numbers: list[str]
+
+
+def _split(line: str) -> _Parts:
+    """Text and numbers alternate. Padding follows the width of the numbers, so it does not count."""
+    pieces = _NUMBER.split(line)
+    return _Parts([text.split() for text in pieces[::2]], pieces[1::2])
 
 
 def _difference(got: str, want: str, rtol: float, atol: float) -> tuple[float | None, float | None, str] | None:
-    if _words(got) != _words(want):
+    mine, theirs = _split(got), _split(want)
+    if mine.words != theirs.words:
         place = next((i for i, (a, b) in enumerate(zip(got, want, strict=False)) if a != b), min(len(got), len(want)))
         return None, None, f"is {_shown(got, place)}, not {_shown(want, place)}"
     wrong = []
-    for a, b in zip(_NUMBER.findall(got), _NUMBER.findall(want), strict=True):
+    for a, b in zip(mine.numbers, theirs.numbers, strict=True):
         error, size = abs(Decimal(a) - Decimal(b)), abs(Decimal(b))
         # Token ids and checksums are whole numbers, and near is not the same for them.
         whole = a.lstrip("+-").isdigit() and b.lstrip("+-").isdigit()

@@ -1,9 +1,9 @@
 import gzip
 import json
-import subprocess
 import sys
 
 import pytest
+from recordings import run_script
 from trace_files import codes, contents, host, steps, text
 
 from graphprof import InputError, _helper
@@ -63,7 +63,7 @@ try:
 except ChildProcessError:
     print(json.dumps([starts, status, len(parts)]))
 """
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=300)
+    done = run_script(program, tmp_path)
     assert json.loads(done.stdout.splitlines()[-1]) == [[False], status, parts]
 
 

@@ -56,7 +56,7 @@ class _WorkArgs(msgspec.Struct, frozen=True, gc=False):
     size: int = msgspec.field(default=0, name="launch size")  # from `graphprof export`
 
 
-class _CallArgs(msgspec.Struct, frozen=True, gc=False):
+class _CallArgs(msgspec.Struct, gc=False):
     correlation: int = 0
 
 
@@ -130,7 +130,7 @@ class Kineto(Dialect):
             stream=np.where(stream == _ABSENT, rows["stream"], stream),
             correlation=integers([arg.correlation for arg in args]),
             graph=integers([arg.graph for arg in args]),
-            size=integers([arg.size or _size(arg) for arg in args]),
+            size=integers([_size(arg) for arg in args]),
         )
 
     def add_calls(self, events: Sequence[Event], rows: dict[str, Ints]) -> None:
@@ -196,6 +196,8 @@ class Kineto(Dialect):
 
 
 def _size(args: _WorkArgs) -> int:
+    if args.size:
+        return args.size
     if args.bytes:
         return args.bytes if isinstance(args.bytes, int) else trailing_integer(args.bytes)
     return launch_size(args.grid if isinstance(args.grid, tuple) else (), args.block)
