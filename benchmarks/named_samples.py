@@ -19,6 +19,11 @@ import graphprof
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path += [str(TESTS / "capture" / "graphs" / "programs"), str(TESTS / "switches" / "programs")]
 
+# graphprof times the steps that the schedule waits in, and stores their median as the step with no profiler.
+WAIT_STEPS = 12
+# The profiler's own first steps are slow.
+WARM_UP_STEPS = 2
+
 
 def make_step(name):
     if name == "quadrants-loop":
@@ -55,8 +60,9 @@ def main(name, folder):
     graphprof.attach(graphs=True)
     step, steps = make_step(name)
     print(f"{name}: {1000 * statistics.median([timed(step) for _ in range(30)][-10:]):.3f} ms a step with no profiler")
-    with torch.profiler.profile(schedule=torch.profiler.schedule(wait=0, warmup=2, active=steps)) as profile:
-        for number in range(2 + steps):
+    schedule = torch.profiler.schedule(wait=WAIT_STEPS, warmup=WARM_UP_STEPS, active=steps)
+    with torch.profiler.profile(schedule=schedule) as profile:
+        for number in range(WAIT_STEPS + WARM_UP_STEPS + steps):
             if number:
                 profile.step()
             timed(step)

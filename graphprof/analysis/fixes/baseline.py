@@ -40,13 +40,20 @@ class Baseline:
 
     @property
     def is_without_profiler(self) -> bool:
-        """False also where a session timed the step, but the profiler's cost is not what the two times differ by."""
-        return self._is_measured_step or bool(self._overhead)
+        """False also where a session timed the step, but the profiler's cost on the host is not the whole difference."""
+        return self._is_measured_step or (self.is_host_corrected and self._is_near_measured(STEP_NOISE))
+
+    @property
+    def is_host_corrected(self) -> bool:
+        return bool(self._overhead)
 
     @property
     def _is_measured_step(self) -> bool:
+        return self._is_near_measured(SAME_STEP)
+
+    def _is_near_measured(self, share: float) -> bool:
         measured = self._unprofiled_ns
-        return measured is not None and abs((self.step_ns or 0) - measured) <= SAME_STEP * measured
+        return measured is not None and abs((self.step_ns or 0) - measured) <= share * measured
 
     @property
     def span_ns(self) -> int:

@@ -45,6 +45,24 @@ def test_a_compiled_training_step_has_its_true_time_and_rates(samples):
     assert 700 < gpu.ops[0].tflops < 990
 
 
+@pytest.mark.parametrize(("name", "untraced_ms"), [("named-decode", 20.850), ("quadrants-loop", 4.929)])
+def test_a_step_that_tracing_slows_is_also_given_its_true_time(samples, cli, name, untraced_ms):
+    """`untraced_ms` is what the recording script measured by itself, before it made a profiler."""
+    path = samples / f"{name}.json.gz"
+    report = graphprof.analyze(path).traces[0]
+    assert report.devices[0].step_ns > 1.15 * untraced_ms * MS
+    assert report.session.unprofiled_step_ns == pytest.approx(untraced_ms * MS, rel=0.05)
+    printed = re.search(r"; ([\d.]+) ms with no profiler;", cli("analyze", path).stdout)
+    assert float(printed[1]) == pytest.approx(untraced_ms, rel=0.05)
+
+
+def test_a_step_that_tracing_slows_on_the_gpu_is_not_passed_off_as_the_one_with_no_profiler(samples):
+    report = graphprof.analyze(samples / "quadrants-loop.json.gz").traces[0]
+    fix = report.fixes[0]
+    assert 1.05 * report.session.unprofiled_step_ns < fix.step_before_ns < report.devices[0].step_ns
+    assert fix.message.endswith("as traced but with the profiler's cost on the host taken out.")
+
+
 def test_a_trace_with_no_marks_is_matched_by_its_kernels(samples, tmp_path):
     def remove_marks(trace):
         trace["traceEvents"] = [event for event in trace["traceEvents"] if not event["name"].startswith(REPLAY_MARK)]
