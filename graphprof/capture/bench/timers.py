@@ -113,16 +113,20 @@ class EventTimer:
 class GraphTimer(EventTimer):
     """Events round the replay of a graph of several calls, which leaves out the cost of launching them."""
 
+    def __init__(self, torch: Any, fn: Callable[[], object], gpu: Gpu, l2_filler: Any, pool: Any) -> None:
+        """Timers that are compared share a memory `pool`: where an output lies moves a short GEMM's time by 0.7%."""
+        super().__init__(torch, fn, gpu, l2_filler)
+        self._pool = pool
+
     def trial_ms(self) -> float:
-        self._single = self._capture(self._fn, 1, None)
-        self._warm = self._timed = self._single.replay
+        self._warm = self._timed = self._capture(1).replay
         return super().trial_ms()
 
     def plan(self, call_ms: float, burst_ms: float, calls_per_graph: int | None) -> None:
         super().plan(call_ms, burst_ms, calls_per_graph)
         calls = 1 if self._filler is not None else pacing.fit_calls(call_ms, burst_ms, calls_per_graph)
         if calls > 1:
-            self._timed = self._capture(self._fn, calls, self._single.pool()).replay
+            self._timed = self._capture(calls).replay
         self.calls_per_graph = calls
         self._set_sample_ms(calls * call_ms)
         self._notes = []
@@ -135,11 +139,10 @@ class GraphTimer(EventTimer):
     def notes(self) -> list[str]:
         return self._notes
 
-    def _capture(self, fn: Callable[[], object], calls: int, pool: Any) -> Any:
+    def _capture(self, calls: int) -> Any:
         """Not torch.cuda.graph(), which runs the garbage collector and empties the program's memory cache."""
-        torch = self._torch
+        torch, fn, pool = self._torch, self._fn, self._pool
         graph, stream = torch.cuda.CUDAGraph(), _capture_stream(torch)
-        pool = pool or torch.cuda.graph_pool_handle()
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             fn()  # libraries set up a workspace for each new stream, which cannot be done in a capture
@@ -281,8 +284,14 @@ def open_timers(
     filler = torch.empty(filler_bytes, dtype=torch.int8, device="cuda") if cold_l2 else None
     log = CuptiLog(torch) if mode == "cupti" else None
     with contextlib.closing(Gpu(device)) as gpu:
-        kind = GraphTimer if mode == "graph" else EventTimer
-        timers = [CuptiTimer(torch, fn, gpu, filler, log) if log else kind(torch, fn, gpu, filler) for fn in functions]
+        timers: list[EventTimer]
+        if log:
+            timers = [CuptiTimer(torch, fn, gpu, filler, log) for fn in functions]
+        elif mode == "graph":
+            pool = torch.cuda.graph_pool_handle()
+            timers = [GraphTimer(torch, fn, gpu, filler, pool) for fn in functions]
+        else:
+            timers = [EventTimer(torch, fn, gpu, filler) for fn in functions]
         for timer, call_ms in zip(timers, pacing.shared_lengths([timer.trial_ms() for timer in timers]), strict=True):
             timer.plan(call_ms, burst_ms, calls_per_graph)
         with log.recording() if log else contextlib.nullcontext():

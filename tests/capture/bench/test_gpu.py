@@ -87,3 +87,24 @@ def test_a_memory_bound_kernel_has_a_steady_time_though_it_may_lower_the_clock_i
     result = graphprof.bench_all({name: lambda: torch.nn.functional.gelu(x) for name in "ab"})
     assert result.candidates["b"].verdict == "same", result
     assert result.candidates["b"].ratio == pytest.approx(1, abs=0.005)
+
+
+def test_identical_candidates_write_to_the_same_memory_in_graph_mode():
+    x, y = torch.randn(2, 1536, 1536, device="cuda", dtype=torch.bfloat16)
+    addresses = {name: set() for name in "abcd"}
+
+    def product(name):
+        output = x @ y
+        if torch.cuda.is_current_stream_capturing():
+            addresses[name].add(output.data_ptr())
+
+    result = graphprof.bench_all({name: lambda name=name: product(name) for name in addresses}, "graph")
+    assert addresses["a"] and all(each == addresses["a"] for each in addresses.values())
+    assert [candidate.verdict for candidate in result.rows[1:]] == ["same"] * 3, result
+
+
+def test_a_later_candidate_that_cannot_be_captured_leaves_the_gpu_usable():
+    x = torch.ones(1024, device="cuda")
+    with pytest.raises(graphprof.GraphprofError, match="cannot be captured"):
+        graphprof.bench_all({"sound": lambda: x * 2, "waits": lambda: x.sum().item()}, "graph")
+    assert graphprof.bench(lambda: x * 2, "graph").steady
