@@ -40,7 +40,7 @@ class Baseline:
 
     @property
     def is_without_profiler(self) -> bool:
-        """False also where a session timed the step, but the profiler's cost on the host is not the whole difference."""
+        """False also where a session timed the step, but the host does not explain why the traced one is longer."""
         return self._is_measured_step or (self.is_host_corrected and self._is_near_measured(STEP_NOISE))
 
     @property
