@@ -29,3 +29,10 @@ def matching(names: Sequence[str], codes: Ints, pattern: re.Pattern[str], used: 
 
 def occurring(codes: Ints) -> Ints:
     return np.flatnonzero(np.bincount(codes))
+
+
+def first_of_each(codes: Ints) -> Ints:
+    """The row at which each code first occurs, in the order of the codes."""
+    first = np.full(int(codes.max()) + 1, len(codes))
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    return first[first < len(codes)]

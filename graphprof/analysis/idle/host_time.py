@@ -7,6 +7,7 @@ import numpy as np
 
 from graphprof.analysis.base.device import Device
 from graphprof.analysis.base.host import ANY_THREAD, outermost, spans
+from graphprof.analysis.base.names import first_of_each
 from graphprof.analysis.base.rows import both, either, without
 from graphprof.analysis.idle.gaps import LATENCY_NS, Waits
 from graphprof.common.units import MS, US
@@ -169,10 +170,10 @@ class HostTime:
         slow = without(slow[self.threads[calls.thread[slow]]], np.r_[self.syncs, self.held_calls])
         if len(others := slow[calls.role[slow] != CallRole.ALLOCATOR]):
             # A kernel is loaded at its first launch, and a library sets itself up in its first call.
-            firsts = np.r_[self.call_of_work[_first_of_each(work.name)], _first_of_each(calls.name)]
+            firsts = np.r_[self.call_of_work[first_of_each(work.name)], first_of_each(calls.name)]
             found |= spans(calls, both(others, firsts))
         ops, took = self.ops, host.end[self.ops] - host.start[self.ops]
-        firsts = _first_of_each(host.name[ops]) if len(ops) and took.max() >= FIRST_TIME_NS else ops[:0]
+        firsts = first_of_each(host.name[ops]) if len(ops) and took.max() >= FIRST_TIME_NS else ops[:0]
         firsts = firsts[took[firsts] >= FIRST_TIME_NS]
         # An op that calls no driver function may simply have had a larger input the first time.
         begin, end = (np.searchsorted(calls.start, edge[ops[firsts]]) for edge in (host.start, host.end))
@@ -181,9 +182,3 @@ class HostTime:
             if len(later) and took[first] >= FIRST_TIME_FACTOR * np.median(later):
                 found |= spans(host, ops[first : first + 1])
         return found
-
-
-def _first_of_each(codes: Ints) -> Ints:
-    first = np.full(int(codes.max()) + 1, len(codes))
-    np.minimum.at(first, codes, np.arange(len(codes)))
-    return first[first < len(codes)]

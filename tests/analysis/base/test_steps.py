@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 from program import Program
 
 import graphprof
+from graphprof.analysis.base.repetition import step_edges
 
 
 def forward(program, layers=8):
@@ -88,3 +90,12 @@ def test_a_real_cpu_trace_gives_steps_ops_and_loader_time(marked, tmp_path):
     assert {op.name: op.calls for op in cpu.ops}["aten::addmm"] == 8
     assert "aten::addmm" in str(report)
     assert "data loader" in report.traces[0].headline
+
+
+def test_steps_do_not_depend_on_what_the_kernels_are_called():
+    """One step's last copy comes late, so which of the equally rare kernels marks a step makes a difference."""
+    usual, uneven = [0] * 7 + [1, 2, 3, 4, 5], [0] * 6 + [1, 2, 0, 3, 4, 5]
+    launches = np.array(usual * 3 + uneven + usual)
+    random = np.random.default_rng(0)
+    found = {tuple(step_edges(random.permutation(6)[launches], np.zeros(len(launches), bool))) for _ in range(30)}
+    assert len(found) == 1
