@@ -25,7 +25,7 @@ from graphprof.trace.model import (
     WorkKind,
 )
 from graphprof.trace.op_inputs import InputsText, OpInputs, decoded
-from graphprof.trace.pieces import shared_if_constant
+from graphprof.trace.pieces import pieces, shared_if_constant
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -36,6 +36,7 @@ _CALLS = _TIMED | {"name": "i4", "thread": "i4", "correlation": "i8", "role": "i
 _HOST = _TIMED | {"name": "i4", "thread": "i4", "kind": "i1", "role": "i1"}
 _HOST |= {"inputs": "i4", "stack": "i4", "sequence": "i4", "collective": "i4"}
 _WAITS = _TIMED | {"kind": "i1", "device": "i4"} | dict.fromkeys(("stream", "correlation", "on_stream", "record"), "i8")
+_NAMED = ("name", "stack", "kernel")  # the columns that index `Tables.names`
 _SMALL_NUMBERS = ("thread", "stream", "device")  # kept as int16 where they fit, so widen them before any arithmetic
 # What a column holds where a reader does not give it; 0 for all others.
 _DEFAULTS = dict.fromkeys(("inputs", "stack", "sequence", "collective", "kernel", "node", "on_stream"), -1)
@@ -51,6 +52,13 @@ class Interner(dict[_Key, int], Generic[_Key]):
     def absorb(self, other: "Interner[_Key]") -> Ints:
         """Our number for each of its numbers. The last entry is for -1, which means none and stays -1."""
         return np.array([*map(self.__getitem__, other), -1], np.int32)
+
+    def sort(self) -> Ints:
+        """Number the keys in their own order. Gives the new number for each old one, as `absorb` does."""
+        keys: list[Any] = list(self)
+        self.clear()
+        self.update((key, number) for number, key in enumerate(sorted(keys)))
+        return np.array([*map(self.__getitem__, keys), -1], np.int32)
 
 
 class LaunchSizes(dict[LaunchDims, int]):
@@ -94,12 +102,20 @@ class GrowingTable:
     def absorb(self, later: "GrowingTable", renumbered: Mapping[str, Ints]) -> None:
         """Move its rows here. `renumbered` gives, for some columns, our number for each of its numbers."""
         self.untimed += later.untimed
+        later.renumber(renumbered)
         for name in self._dtypes:
-            if later._bytes[name] or (name in renumbered and name not in _DEFAULTS):
-                column = later.column(name)
-                self._padded(name).extend((renumbered[name][column] if name in renumbered else column).data)
+            if later._bytes[name]:
+                self._padded(name).extend(later.column(name).data)
             del later._bytes[name]
         self._rows += later._rows
+
+    def renumber(self, renumbered: Mapping[str, Ints]) -> None:
+        """`renumbered` gives, for some columns, the new number for each old one."""
+        for name in renumbered.keys() & self._dtypes.keys():
+            if self._bytes[name] or name not in _DEFAULTS:  # an empty column of names is all 0, which is a name
+                column = np.frombuffer(self._padded(name), self._dtypes[name])
+                for piece in pieces(len(column)):
+                    column[piece] = renumbered[name][column[piece]]
 
     def _padded(self, name: str) -> bytearray:
         stored, dtype = self._bytes[name], self._dtypes[name]
@@ -163,7 +179,7 @@ class Tables:
         self.window_ns = 0  # how long the profiler says that it ran
 
     def absorb(self, later: "Tables") -> None:
-        renumbered = dict.fromkeys(("name", "stack", "kernel"), self.names.absorb(later.names)) | {
+        renumbered = dict.fromkeys(_NAMED, self.names.absorb(later.names)) | {
             "thread": self.threads.absorb(later.threads),
             "inputs": self.inputs.absorb(later.inputs),
             "collective": self.collectives.absorb(later.collectives),
@@ -176,6 +192,7 @@ class Tables:
 
     def finish(self) -> tuple[dict[str, Any], list[Notice]]:
         """The fields of a Trace that these tables hold, and what had to be left out."""
+        self._number_in_text_order()
         times = [(table.column("start"), table.column("end")) for table in (self.work, self.calls, self.host)]
         queue = [self.work.column("device"), self.work.column("stream")]
         bad_work, bad_calls, bad_host = plausible.impossible(times, queue, self.window_ns)
@@ -202,6 +219,12 @@ class Tables:
             "launch_dims": {size: dims for dims, size in self.launch_sizes.items() if size},
         }
         return fields, self._notices()
+
+    def _number_in_text_order(self) -> None:
+        """These numbers settle ties in a report, and the order first seen depends on where a file's blocks fall."""
+        renumbered = dict.fromkeys(_NAMED, self.names.sort()) | {"inputs": self.inputs.sort()}
+        for table in (self.work, self.calls, self.host):
+            table.renumber(renumbered)
 
     def _details(self, host: dict[str, Ints]) -> OpDetails:
         """Takes its columns out of `host`."""

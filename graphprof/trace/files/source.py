@@ -15,9 +15,9 @@ from graphprof.trace.files import gunzip, limits
 Progress = Callable[[int, int], None]
 StrPath = str | os.PathLike[str]
 
-BLOCK_BYTES = 1 << 19  # smaller blocks pay numpy's cost per call too often, and larger ones fall out of the CPU's cache
+BLOCK_BYTES = 1 << 21  # smaller blocks pay numpy's cost per call too often, and larger ones are no faster
 HEAD_BYTES = 4096  # enough to tell any format
-_PACKED_READ_BYTES = 1 << 16
+_PACKED_READ_BYTES = 1 << 17  # at the usual ratio this unpacks to one block, with no small remainder
 _USUAL_GZIP_RATIO = 14
 _MAX_GZIP_LAYERS = 2  # a download of a .gz file is sometimes packed once more
 

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from trace_files import codes, contents, document, host, kernel, launch, read_bytes, rows, steps, text
+from trace_files import blocks_of, codes, contents, document, host, kernel, launch, read_bytes, rows, steps, text
 
+import graphprof
 from graphprof.common.record import COUNTER_CATEGORY, COUNTERS, OVERLAY_CATEGORY
 from graphprof.trace.chrome.events import Event
 from graphprof.trace.chrome.kineto import KinetoDialect
@@ -203,9 +204,18 @@ def test_metadata_that_draws_a_warning(tmp_path, keys, code):
     assert (codes(trace), len(trace.work)) == ([code], 2)
 
 
+@pytest.mark.parametrize("block", [20_000, 1 << 19])
+def test_tied_kernels_keep_their_order_wherever_the_blocks_fall(samples, block):
+    path = samples / "named-decode.json.gz"
+    with blocks_of(block):
+        names, report = read_trace(path).names, graphprof.analyze(path).to_dict()
+    assert (names, report) == (read_trace(path).names, graphprof.analyze(path).to_dict())
+
+
 def test_progress_runs_to_the_size_of_the_file(samples):
     path, seen = samples / "compile-eager.json.gz", []
-    read_trace(path, progress=lambda done, total: seen.append((done, total)))
+    with blocks_of(1 << 15):
+        read_trace(path, progress=lambda done, total: seen.append((done, total)))
     assert len(seen) > 2
     assert seen == sorted(seen)
     assert seen[-1] == (path.stat().st_size,) * 2

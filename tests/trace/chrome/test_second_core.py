@@ -9,7 +9,12 @@ from trace_files import codes, contents, host, steps, text
 from graphprof import InputError
 from graphprof.common.record import COUNTER_CATEGORY
 from graphprof.trace.chrome import dialect, helper, reader
+from graphprof.trace.files.source import BLOCK_BYTES
 from graphprof.trace.read import read_trace
+
+# A file is split only between blocks, so it needs several. A step takes over 500 bytes.
+BLOCKS = 6
+STEPS = BLOCKS * BLOCK_BYTES // 500
 
 
 @pytest.fixture
@@ -28,8 +33,11 @@ def read_both_ways(path, **options):
     return alone, helped
 
 
-def test_a_real_trace_is_the_same(samples, absorbed):
-    alone, helped = read_both_ways(samples / "compile-eager.json.gz")
+def test_a_real_trace_is_the_same(samples, absorbed, tmp_path):
+    content = gzip.decompress((samples / "compile-eager.json.gz").read_bytes())
+    (path := tmp_path / "t.json.gz").write_bytes(gzip.compress(content, 0))  # packed, it is too short to split
+    alone, helped = read_both_ways(path)
+    assert helped.names == alone.names
     assert len(absorbed) == 1
     assert (alone.details.shapes >= 0).any()
     for column in ("shapes", "stack"):
@@ -38,7 +46,7 @@ def test_a_real_trace_is_the_same(samples, absorbed):
 
 
 @pytest.mark.parametrize(
-    ("content", "status", "parts"), [(text(steps(6000)), 0, 1), (b"no trace", 2, 0)], ids=["used", "not"]
+    ("content", "status", "parts"), [(text(steps(STEPS)), 0, 1), (b"no trace", 2, 0)], ids=["used", "not"]
 )
 def test_the_command_starts_one_helper_early_and_leaves_none(tmp_path, content, status, parts):
     (path := tmp_path / "t.json").write_bytes(content)
@@ -69,7 +77,7 @@ except ChildProcessError:
 
 def test_damage_clocks_and_trailing_keys_of_the_later_part_arrive(tmp_path, absorbed):
     sample = {"ph": "C", "cat": COUNTER_CATEGORY, "name": "Power (W)", "pid": 0, "ts": 5, "args": {"value": 9}}
-    content = text([host(1, name="BAD"), *steps(6000), sample, host(2, -1), host(3, name="BAD")])
+    content = text([host(1, name="BAD"), *steps(STEPS), sample, host(2, -1), host(3, name="BAD")])
     content = content.replace(b"BAD", b'"').replace(b'"traceName": "trace"', b'"baseTimeNanoseconds": 8')
     (tmp_path / "t.json").write_bytes(content)
     _, trace = read_both_ways(tmp_path / "t.json")
@@ -78,7 +86,12 @@ def test_damage_clocks_and_trailing_keys_of_the_later_part_arrive(tmp_path, abso
 
 
 def test_a_helper_that_starts_inside_an_event_is_ignored(tmp_path, absorbed):
-    events = [*steps(100), host(1, nested=[{"cat": "kernel", "ts": 1, "dur": 1, "pad": "x" * 10_000}] * 300), *steps(2)]
+    parts = BLOCKS * BLOCK_BYTES // 10_000
+    events = [
+        *steps(100),
+        host(1, nested=[{"cat": "kernel", "ts": 1, "dur": 1, "pad": "x" * 10_000}] * parts),
+        *steps(2),
+    ]
     (tmp_path / "t.json").write_bytes(text(events))
     _, trace = read_both_ways(tmp_path / "t.json")
     assert (len(trace.work), absorbed) == (102, [])
@@ -98,7 +111,7 @@ def test_a_helper_that_fails_costs_only_time(samples, absorbed, monkeypatch, tmp
 
 
 def test_a_refusal_in_the_later_part_reaches_the_caller(tmp_path, absorbed):
-    content = text([*steps(6000), host(1, deep="DEEP")]).replace(b'"DEEP"', b"[" * 50_000 + b"]" * 50_000)
-    (tmp_path / "t.json").write_bytes(gzip.compress(content, 1))
+    content = text([*steps(STEPS), host(1, deep="DEEP")]).replace(b'"DEEP"', b"[" * 50_000 + b"]" * 50_000)
+    (tmp_path / "t.json").write_bytes(gzip.compress(content, 0))
     with pytest.raises(InputError, match="nests"):
         read_trace(tmp_path / "t.json", second_core=True)
