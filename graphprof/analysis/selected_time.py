@@ -81,8 +81,9 @@ def _contents(diagnosis: Diagnosis, began: int) -> str:
     span = max(found.device.end for found in diagnosis.devices) - began
     steps = max(len(found.steps) for found in diagnosis.devices)
     numbered = f"{count(steps, 'step')}, numbered from 0 to {steps - 1}" if steps else "no steps"
-    uses = np.bincount(host.name[(host.kind == HostKind.ANNOTATION) & (host.role == HostRole.OTHER)])
-    codes = np.argsort(-uses, kind="stable")[: np.count_nonzero(uses)]
+    names = host.name[(host.kind == HostKind.ANNOTATION) & (host.role == HostRole.OTHER)]
+    codes, first, uses = np.unique(names, return_index=True, return_counts=True)
+    codes = codes[np.lexsort((first, -uses))]  # the most used first, and then in the order that they ran
     listed = ", ".join(repr(trace.names[code]) for code in codes[:LISTED_RANGES].tolist())
     more = f" and {len(codes) - LISTED_RANGES:,} more" if len(codes) > LISTED_RANGES else ""
     ranges = f"the ranges {listed}{more}" if listed else "no record_function or NVTX range"
