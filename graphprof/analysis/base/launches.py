@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from graphprof.analysis.base import names
 from graphprof.analysis.base.host import ANY_THREAD, HostActivity, spans
 from graphprof.common.bundle import bundle
 from graphprof.trace.intervals import Intervals
@@ -136,4 +137,11 @@ class Launches:
         for thread in np.unique(host.thread[marks]).tolist():
             mine = np.flatnonzero(calls.thread == thread)
             inside[mine] = spans(host, marks, thread).holds(calls.start[mine])
-        return self.made_by(inside) & (work.kind == WorkKind.KERNEL)
+        found = self.made_by(inside)
+        if len(marks):
+            # Kineto gives a thread's calls the id of an ended thread whose handle it took over, so the probe's
+            # calls may lie on a thread that has no marks, nor any other event.
+            strays = self._activity.op_threads(calls.thread) == ANY_THREAD
+            strays[strays] = spans(host, marks).holds(calls.start[strays])
+            found |= self.made_by(strays) & names.matching(self._trace.names, work.name, names.SPIN_KERNEL)
+        return found & (work.kind == WorkKind.KERNEL)

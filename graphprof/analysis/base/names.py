@@ -15,6 +15,8 @@ LOOP_CONDITION = re.compile(
 )
 # Kernels whose speed is the clock's, unless they are starved of data.
 COMPUTE_BOUND = re.compile(r"gemm|nvjet|xmma|^Cijk_|matmul|conv(?!ert)|spin_kernel", re.IGNORECASE)
+# What torch.cuda._sleep launches, and so graphprof's probe.
+SPIN_KERNEL = re.compile(r"spin_kernel")
 
 
 def matching(names: Sequence[str], codes: Ints, pattern: re.Pattern[str], used: Ints | None = None) -> Mask:

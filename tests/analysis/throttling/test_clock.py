@@ -285,5 +285,19 @@ def test_probes_read_the_clock_and_stay_out_of_the_tables(tmp_path):
     assert ([kernel.name for kernel in gpu.top_kernels], gpu.kernels) == (["varied"], 600)
 
 
+def test_probes_are_found_when_their_calls_have_the_id_of_an_ended_thread(tmp_path):
+    program = Program(graphprof={"probe_cycles": 40_000})
+    for _ in range(20):
+        program.kernel("spin_kernel", 1000)  # the program's own, outside any mark
+        with program.inside("graphprof::probe"):
+            program.kernel("spin_kernel", 20)
+            program.kernel("beside", 30)  # the program's own, launched at the same time
+    for event in program.events:
+        if event["cat"] == "cuda_runtime":
+            event["tid"] = 2
+    kernels = {kernel.name: (kernel.calls, kernel.total_ns) for kernel in program.gpu(tmp_path).top_kernels}
+    assert kernels == {"spin_kernel": (20, 20_000_000), "beside": (20, 600_000)}
+
+
 def test_a_real_gemm_whose_input_grows_is_not_throttled(samples):
     assert graphprof.analyze(samples / "gemm-growing.json.gz").traces[0].devices[0].clock.throttled is None

@@ -37,19 +37,18 @@ def test_sampling_can_be_left_off(tmp_path, x):
     assert not events(session.paths[0], cat=COUNTER_CATEGORY)
 
 
-def test_each_probe_kernel_hangs_on_its_mark_and_gives_a_possible_clock(tmp_path, x):
-    with graphprof.session(tmp_path, probe_clock=True) as session:
-        x.add_(1)
-        time.sleep(0.1)
-    trace = load(session.paths[0])
-    calls = {event["args"]["correlation"]: event for event in events(trace, cat="cuda_runtime")}
-    probes = [event for event in events(trace, cat="kernel") if "spin" in event["name"]]
-    spans = events(trace, cat="user_annotation", name=PROBE_MARK)
-    assert len(probes) == len(spans) > 1
-    for probe in probes:
-        call = calls[probe["args"]["correlation"]]
-        assert any(s["tid"] == call["tid"] and s["ts"] <= call["ts"] <= s["ts"] + s["dur"] for s in spans)
-        assert trace["graphprof"]["probe_cycles"] / probe["dur"] < trace["graphprof"]["gpus"][0]["max_sm_mhz"]
+def test_every_probe_kernel_is_recognised_and_gives_a_possible_clock(tmp_path, x):
+    """A later session's probe thread may take over an earlier one's handle, and Kineto then gives it that one's id."""
+    for _ in range(4):
+        with graphprof.session(tmp_path, probe_clock=True) as session:
+            x.add_(1)
+            time.sleep(0.1)
+        trace = load(session.paths[0])
+        probes = [event for event in events(trace, cat="kernel") if "spin" in event["name"]]
+        assert len(probes) == len(events(trace, cat="user_annotation", name=PROBE_MARK)) > 1
+        assert graphprof.analyze(session.paths[0]).traces[0].devices[0].kernels == 1
+        for probe in probes:
+            assert trace["graphprof"]["probe_cycles"] / probe["dur"] < trace["graphprof"]["gpus"][0]["max_sm_mhz"]
 
 
 def test_a_server_starts_runs_and_stops_on_three_threads(tmp_path, x):
