@@ -87,7 +87,9 @@ def test_a_quadrants_loop_has_every_iteration(samples):
     assert "graph_unattributed" not in [finding.kind for finding in report.findings]
 
 
-@pytest.mark.parametrize("name", ["named-train", "named-decode", "quadrants-loop", "before-fix", "after-fix"])
+@pytest.mark.parametrize(
+    "name", ["named-train", "named-decode", "quadrants-loop", "before-fix", "after-fix", "probe-second-session"]
+)
 def test_a_sample_names_no_machine(samples, name):
     text = gzip.decompress((samples / f"{name}.json.gz").read_bytes()).decode()
     assert "host_name" not in json.loads(text)

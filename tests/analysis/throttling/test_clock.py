@@ -285,6 +285,12 @@ def test_probes_read_the_clock_and_stay_out_of_the_tables(tmp_path):
     assert ([kernel.name for kernel in gpu.top_kernels], gpu.kernels) == (["varied"], 600)
 
 
+def test_the_probes_of_a_later_session_are_not_the_programs_kernels(samples):
+    gpu = graphprof.analyze(samples / "probe-second-session.json.gz").traces[0].devices[0]
+    (kernel,) = gpu.top_kernels
+    assert (gpu.kernels, kernel.calls) == (11, 1) and "add" in kernel.name
+
+
 def test_probes_are_found_when_their_calls_have_the_id_of_an_ended_thread(tmp_path):
     program = Program(graphprof={"probe_cycles": 40_000})
     for _ in range(20):

@@ -46,7 +46,8 @@ def test_every_probe_kernel_is_recognised_and_gives_a_possible_clock(tmp_path, x
         trace = load(session.paths[0])
         probes = [event for event in events(trace, cat="kernel") if "spin" in event["name"]]
         assert len(probes) == len(events(trace, cat="user_annotation", name=PROBE_MARK)) > 1
-        assert graphprof.analyze(session.paths[0]).traces[0].devices[0].kernels == 1
+        (kernel,) = graphprof.analyze(session.paths[0]).traces[0].devices[0].top_kernels
+        assert "spin" not in kernel.name
         for probe in probes:
             assert trace["graphprof"]["probe_cycles"] / probe["dur"] < trace["graphprof"]["gpus"][0]["max_sm_mhz"]
 
