@@ -23,9 +23,10 @@ def step_edges(launches: Ints, pauses: Mask) -> Ints:
     """
     kinds = 2 * launches.astype(np.int64) + pauses
     counts = np.bincount(kinds)
-    repeated = np.flatnonzero(counts > 1)
     # Among equally rare kinds the earliest comes first, so that the steps do not depend on what kernels are called.
-    repeated = repeated[np.lexsort((first_of_each(kinds)[counts[counts > 0] > 1], counts[repeated]))]
+    as_first_seen = kinds[np.sort(first_of_each(kinds))]
+    repeated = as_first_seen[counts[as_first_seen] > 1]
+    repeated = repeated[np.argsort(counts[repeated], kind="stable")]
     # Kinds that occur equally often mostly give the same steps, so two of each count are enough.
     repeated = repeated[np.arange(len(repeated)) - np.searchsorted(counts[repeated], counts[repeated]) < 2]
     for kind in repeated[:CANDIDATES].tolist():

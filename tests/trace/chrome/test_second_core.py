@@ -45,11 +45,9 @@ def test_a_real_trace_is_the_same(samples, absorbed, tmp_path):
         assert one == two
 
 
-@pytest.mark.parametrize(
-    ("content", "status", "parts"), [(text(steps(STEPS)), 0, 1), (b"no trace", 2, 0)], ids=["used", "not"]
-)
-def test_the_command_starts_one_helper_early_and_leaves_none(tmp_path, content, status, parts):
-    (path := tmp_path / "t.json").write_bytes(content)
+@pytest.mark.parametrize(("is_trace", "status", "parts"), [(True, 0, 1), (False, 2, 0)], ids=["used", "not"])
+def test_the_command_starts_one_helper_early_and_leaves_none(tmp_path, is_trace, status, parts):
+    (path := tmp_path / "t.json").write_bytes(text(steps(STEPS)) if is_trace else b"no trace")
     program = f"""
 import json, os, sys
 from graphprof.trace.chrome import helper
