@@ -103,12 +103,14 @@ class Intervals:
         start, end = self.start[near], self.end[near]
         if not len(start):
             return np.zeros(len(starts), np.int64)
-        running = end - start
-        np.cumsum(running, out=running)
+        covered = np.cumsum(end - start)  # up to the end of each interval
+        uncovered = end - covered
 
         def before(time: Ints) -> Ints:
-            row = np.minimum(np.searchsorted(end, time), len(end) - 1)
-            return running[row] - np.maximum(end[row] - np.maximum(time, start[row]), 0)
+            time = np.clip(time, start[0], end[-1])
+            row = passed(start[1:], time)  # the last interval to have begun
+            time -= uncovered[row]
+            return np.minimum(time, covered[row], out=time)
 
         one_start = not starts.strides[0]  # the caller gave a single start for all windows
         return np.maximum(before(ends) - before(starts[:1] if one_start else starts), 0)
@@ -125,3 +127,11 @@ class Intervals:
 
     def pairs(self) -> list[tuple[int, int]]:
         return list(zip(self.start.tolist(), self.end.tolist(), strict=True))
+
+
+def passed(marks: Ints, moments: Ints) -> Ints:
+    """How many of the ordered marks lie at or before each moment. Where it can, it searches for whichever are fewer."""
+    if len(moments) <= len(marks) or (moments[1:] < moments[:-1]).any():
+        return np.searchsorted(marks, moments, "right")
+    counts = np.bincount(np.searchsorted(moments, marks), minlength=len(moments) + 1)
+    return np.cumsum(counts, out=counts)[:-1]

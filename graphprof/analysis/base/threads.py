@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphprof.trace.intervals import Intervals
+from graphprof.trace.intervals import Intervals, passed
 from graphprof.trace.model import Calls, Host, Ints, Mask
 
 ANY_THREAD = -1
@@ -60,7 +60,7 @@ def _overlaps(time: Intervals, thread: Ints, table: Host | Calls, rows: Ints, ow
         rows, owner = rows[kept], owner[kept]
     # The stretches from `first` up to `last` overlap an event, whoever's they are. Most events meet one at most.
     start, end, begins = table.start[rows], table.end[rows], np.r_[time.start, _NEVER, _NEVER]
-    first = _ended_by(time, start)
+    first = passed(time.end, start)
     some = np.flatnonzero(end > begins[first])
     rows, first, end, offset = rows[some], first[some], end[some], owner[some].astype(np.int64) * len(time)
     last = first + 1
@@ -75,13 +75,6 @@ def _overlaps(time: Intervals, thread: Ints, table: Host | Calls, rows: Ints, ow
     return Overlaps(
         rows, np.maximum(table.start[rows], time.start[stretch]), np.minimum(table.end[rows], time.end[stretch])
     )
-
-
-def _ended_by(time: Intervals, moments: Ints) -> Ints:
-    """How many stretches have ended at each of these ordered moments. It searches for whichever are fewer."""
-    if len(moments) <= len(time):
-        return np.searchsorted(time.end, moments, "right")
-    return np.cumsum(np.bincount(np.searchsorted(moments, time.end), minlength=len(moments) + 1))[:-1]
 
 
 def _outermost(table: Host | Calls, rows: Ints, owner: Ints) -> Mask:
