@@ -63,7 +63,7 @@ def notes(trace: Trace, devices: Sequence[DeviceReport]) -> tuple[str, ...]:
         found.append(
             f"GPU {flat[0].id}'s clock stayed at {flat[0].clock.steady_mhz:,.0f} MHz, but whether that is its full "
             "clock is not known: the record has no throttle reasons that clear it, and no top clock that it reached. "
-            f"Log {_TOP_CLOCK_COLUMNS[traits.smi]} too."
+            f"Log {_TOP_CLOCK_COLUMNS.get(traits.smi, 'the top clock, as a column max_sm_mhz,')} too."
         )
     for cause, text in _LOW_CLOCKS.items():
         if low := [device for device in devices if device.clock.cause == cause]:

@@ -215,6 +215,28 @@ def test_llama_cpp_gets_no_torch_remedy_and_amd_no_nvidia_tool(tmp_path):
     assert ("amd-smi" in text, "nvidia-smi" in text) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("launch", "gpu", "tool"),
+    [
+        ("cudaLaunchKernel", "Any", "nvidia-smi"),
+        ("urEnqueueKernelLaunch", "Intel(R) Data Center GPU Max 1550", "the device's monitoring tool"),
+        (None, "NVIDIA H200", "nvidia-smi"),
+        (None, "Any", "the device's monitoring tool"),
+    ],
+)
+def test_nvidias_tools_are_advised_only_for_its_gpus(tmp_path, launch, gpu, tool):
+    program = Program()
+    for _ in range(20):
+        program.kernel("gemm", 10_000)
+    path = program.save(tmp_path / "hot.json")
+    events = json.loads(path.read_text().replace("cudaLaunchKernel", launch or ""))["traceEvents"]
+    events = [event for event in events if launch or event.get("cat") == "kernel"]
+    path.write_text(json.dumps({"deviceProperties": [{"id": 0, "name": gpu}], "traceEvents": events}))
+    (note,) = [note for note in graphprof.analyze(path).traces[0].notes if "no clock record" in note]
+    assert note.endswith(f"from {tool}.")
+    assert ("session() records the clock" in note) == (tool == "nvidia-smi")
+
+
 def test_unexplained_time_is_not_called_healthy(tmp_path):
     report = traced(lambda program: program.kernel("gemm", 100, wait=3000), tmp_path)
     assert (report.fixes, report.why_no_fix.startswith("No fix to offer")) == ((), True)
