@@ -26,7 +26,7 @@ MB = 1_000_000
 BASE_BYTES = 320 * MB  # 1.4 million events of the mixed kind
 GROWTH = 10
 THREADS = 50_000
-TUNING_ROUNDS = 25
+TUNING_ROUNDS = 25  # its gains are smaller than the spread of single runs, so many neighbouring runs are compared
 PARTS = ("small", "peers", "growth", "threads", "tuning")
 
 JSON_LOAD = "import gzip, json, sys; json.load(gzip.open(sys.argv[1]))"
@@ -137,7 +137,6 @@ def tuning(trace: Path) -> list[Target]:
     changes = ["", "main.HELPED_FILE_BYTES = 1 << 60", one_core, f"{one_core}; main.keep_freed_memory = lambda: None"]
     program = "import os, sys; from graphprof.cli import main\n{}\nsys.exit(main.main())"
     commands = [[sys.executable, "-c", program.format(code), "analyze", str(trace)] for code in changes]
-    # The gains are smaller than the spread of single runs, so neighbouring runs are compared, many times.
     runs = [[run(command).seconds for command in commands] for _ in range(TUNING_ROUNDS)]
     without_early_start = statistics.median(late / early for early, late, _, _ in runs)
     without_heap = statistics.median(untuned / tuned for _, _, tuned, untuned in runs)
@@ -161,7 +160,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--hta-python", help="a Python that has HolisticTraceAnalysis; without it, that is left out")
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--rounds", type=int, default=2, help="each command's fastest run counts")
+    parser.add_argument("--rounds", type=int, default=2, help="each command's fastest run counts; not for tuning")
     parser.add_argument("--like", type=Path, metavar="TRACE", help="also compare on this gzipped trace, repeated")
     default_folder = Path(tempfile.gettempdir(), "graphprof-benchmark")
     parser.add_argument("--folder", type=Path, default=default_folder, help="keeps the generated traces (800 MB)")

@@ -12,7 +12,8 @@ class Fix:
     advice: str
     saving_ns: int  # over the whole trace, or the window
     step_after_ns: int | None  # the usual step once this is fixed
-    step_before_ns: int | None = None  # as traced, or with no profiler where a session timed that
+    # As traced. Where a session timed the step, less the profiler's cost on the host; its cost on the GPU stays.
+    step_before_ns: int | None = None
     estimate: bool = False  # the saving rests on a guess at how fast the new code would be
     start_ns: int = 0  # where the best example is
     end_ns: int = 0

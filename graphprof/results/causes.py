@@ -78,7 +78,7 @@ MEANINGS = {
     "cooldown": "The program drained the GPU and slept.",
     "dataloader": "The host waited for a batch.",
     "host": "The host had not launched the next work yet.",
-    "profiler": "The profiler's own overhead held the host.",
+    "profiler": "The profiler's own overhead held the host, or only the clock probe was running.",
     "queued": "The next work was launched but had not started.",
     "unknown": "The trace does not say why nothing ran.",
     "copy": "Only memory copies ran.",

@@ -35,6 +35,6 @@ def occurring(codes: Ints) -> Ints:
 
 def first_of_each(codes: Ints) -> Ints:
     """The row at which each code first occurs, in the order of the codes."""
-    first = np.full(int(codes.max()) + 1, len(codes))
+    first = np.full(int(codes.max(initial=-1)) + 1, len(codes))
     np.minimum.at(first, codes, np.arange(len(codes)))
     return first[first < len(codes)]

@@ -13,7 +13,7 @@ from graphprof.analysis.base.launches import Launches
 from graphprof.analysis.base.nest import NONE, Nest, nothing, take
 from graphprof.results.origins import CapturedOp, Origins
 from graphprof.trace.model import CallRole, HostKind, HostRole, Ints, Mask
-from graphprof.trace.pieces import shared_if_constant
+from graphprof.trace.pieces import pieces, shared_if_constant
 
 # For each row of the trace's work an index into the list, or NONE; and the list.
 CapturedNames = tuple[Ints, Sequence[CapturedOp]]
@@ -26,7 +26,6 @@ _NOT_OF_THE_MODEL = (
     HostRole.COMPILE,
     HostRole.BOOKKEEPING,
 )
-_CALLS_AT_A_TIME = 1 << 18  # bounds the temporaries
 _COLUMNS = [field.name for field in fields(Origins) if field.name not in ("text", "distinct_inputs")]
 
 
@@ -48,10 +47,10 @@ class OriginFinder:
         call = self._launches.call
         columns = {name: nothing(len(call)) for name in _COLUMNS} | {"backward": np.zeros(len(call), bool)}
         own = np.flatnonzero(call != NONE)
-        for piece in np.array_split(own, len(own) // _CALLS_AT_A_TIME + 1):
-            found = self.of_calls(call[piece])
+        for piece in pieces(len(own)):
+            found = self.of_calls(call[own[piece]])
             for name, column in columns.items():
-                column[piece] = getattr(found, name)
+                column[own[piece]] = getattr(found, name)
         for name in columns.keys() - {"module", "line", "backward"}:
             columns[name][self.replayed] = NONE
         inputs = list(self._trace.details.distinct_inputs)

@@ -27,7 +27,7 @@ class Baseline:
         self._totals, self._host = totals, totals.diagnosis.host
         record, traced = totals.diagnosis.device.trace.record, totals.report.step_ns
         self._unprofiled_ns = record.unprofiled_step_ns if record and traced else None
-        self.is_unprofiled = self._unprofiled_ns is not None
+        self.has_timed_step = self._unprofiled_ns is not None
 
     @property
     def step_ns(self) -> int | None:
@@ -75,7 +75,7 @@ class Baseline:
     @cached_property
     def _slowed(self) -> Intervals | None:
         """The host time that holds the profiler's cost: it times every op, and with stacks every Python call."""
-        if not self.is_unprofiled:
+        if not self.has_timed_step:
             return None
         doing, host = self._host.time.doing, self._totals.diagnosis.device.trace.host
         return doing["launch"] | doing["python"] if (host.kind == HostKind.PYTHON).any() else doing["launch"]

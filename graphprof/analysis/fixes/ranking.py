@@ -88,6 +88,6 @@ def _saving(cause: str, proposal: Proposal, baseline: Baseline, outcome: Saving)
         return f"{text}, with no profiler running."
     if baseline.is_host_corrected:
         return f"{text}, as traced but with the profiler's cost on the host taken out."
-    if BY_KEY[cause].group == "host" and not baseline.is_unprofiled:
+    if BY_KEY[cause].group == "host" and not baseline.has_timed_step:
         return f"{text}, as traced: the profiler slows the host, so expect to save less."
     return f"{text}."

@@ -7,12 +7,12 @@ from graphprof.common.bundle import bundle
 from graphprof.common.units import US
 from graphprof.trace.intervals import Intervals
 from graphprof.trace.model import Direction, Ints, Mask
+from graphprof.trace.pieces import pieces
 
 # An idle GPU starts new work within this, and a waiting host wakes within it.
 LATENCY_NS = 50 * US
 # A sync that outlasts the last visible work by this much waited for something that the trace lacks.
 UNEXPLAINED_SYNC_NS = 500 * US
-GAPS_AT_A_TIME = 1 << 18  # bounds the temporaries on a trace of millions of kernels
 
 
 @bundle
@@ -31,8 +31,7 @@ def split_at_launch(device: Device, without_work: Ints) -> Waits:
     # Each gap is unlaunched up to `until`, and queued from `since`.
     until, since, thread = np.empty_like(idle.start), np.empty_like(idle.start), np.empty(len(idle), np.int32)
     downloads = device.work.direction == Direction.DEVICE_TO_HOST
-    for first in range(0, len(idle), GAPS_AT_A_TIME):
-        part = slice(first, first + GAPS_AT_A_TIME)
+    for part in pieces(len(idle)):
         until[part], since[part], thread[part] = _launch_times(device, idle.start[part], idle.end[part], downloads)
     if not device.is_only_gpu:
         without_work = without_work[np.isin(calls.thread[without_work], thread)]
@@ -86,7 +85,7 @@ def _unexplained_syncs(device: Device, waits: Waits) -> Intervals:
     return stuck[stuck.lengths >= UNEXPLAINED_SYNC_NS]
 
 
-def _only_probing(device: Device) -> Intervals:
+def only_probing(device: Device) -> Intervals:
     """The time by which probes before and after the program's work stretch the span."""
     if not device.probes.any() or not len(device.program):
         return Intervals.empty()
@@ -99,7 +98,7 @@ def assign_causes(device: Device, waits: Waits, hidden: Intervals, rests: Interv
     claims = (
         ("graph_hidden", hidden),
         ("cooldown", rests),
-        ("profiler", (activity.profiler_overhead - waits.queued) | _only_probing(device)),
+        ("profiler", (activity.profiler_overhead - waits.queued) | only_probing(device)),
         ("dataloader", activity.loading(waits.unlaunched, waits.thread)),
     )
     # Kept as the few long claims and not as the many gaps inside them, so that millions of gaps are seldom copied.

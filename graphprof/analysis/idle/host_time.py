@@ -173,7 +173,7 @@ class HostTime:
             firsts = np.r_[self.call_of_work[first_of_each(work.name)], first_of_each(calls.name)]
             found |= spans(calls, both(others, firsts))
         ops, took = self.ops, host.end[self.ops] - host.start[self.ops]
-        firsts = first_of_each(host.name[ops]) if len(ops) and took.max() >= FIRST_TIME_NS else ops[:0]
+        firsts = first_of_each(host.name[ops]) if took.max(initial=0) >= FIRST_TIME_NS else ops[:0]
         firsts = firsts[took[firsts] >= FIRST_TIME_NS]
         # An op that calls no driver function may simply have had a larger input the first time.
         begin, end = (np.searchsorted(calls.start, edge[ops[firsts]]) for edge in (host.start, host.end))

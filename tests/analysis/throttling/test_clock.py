@@ -291,6 +291,12 @@ def test_the_probes_of_a_later_session_are_not_the_programs_kernels(samples):
     assert (gpu.kernels, kernel.calls) == (11, 1) and "add" in kernel.name
 
 
+def test_time_in_which_only_the_probe_ran_is_not_blamed_on_the_profilers_buffers(samples):
+    (finding,) = graphprof.analyze(samples / "probe-second-session.json.gz").traces[0].findings
+    assert finding.message.startswith("The clock probe ran before or after")
+    assert "warm-up" not in finding.advice
+
+
 def test_probes_are_found_when_their_calls_have_the_id_of_an_ended_thread(tmp_path):
     program = Program(graphprof={"probe_cycles": 40_000})
     for _ in range(20):

@@ -33,10 +33,15 @@ def read_both_ways(path, **options):
     return alone, helped
 
 
-def test_a_real_trace_is_the_same(samples, absorbed, tmp_path):
+@pytest.fixture
+def real_trace(samples, tmp_path):
     content = gzip.decompress((samples / "compile-eager.json.gz").read_bytes())
     (path := tmp_path / "t.json.gz").write_bytes(gzip.compress(content, 0))  # packed, it is too short to split
-    alone, helped = read_both_ways(path)
+    return path
+
+
+def test_a_real_trace_is_the_same(real_trace, absorbed):
+    alone, helped = read_both_ways(real_trace)
     assert helped.names == alone.names
     assert len(absorbed) == 1
     assert (alone.details.shapes >= 0).any()
@@ -96,14 +101,14 @@ def test_a_helper_that_starts_inside_an_event_is_ignored(tmp_path, absorbed):
 
 
 @pytest.mark.parametrize("script", ["exit 1", "echo a start-up script printed this", None])
-def test_a_helper_that_fails_costs_only_time(samples, absorbed, monkeypatch, tmp_path, script):
+def test_a_helper_that_fails_costs_only_time(real_trace, absorbed, monkeypatch, tmp_path, script):
     """`None` is an interpreter that cannot be started at all."""
     python, started = tmp_path / "python", tmp_path / "started"
     if script:
         python.write_text(f"#!/bin/sh\n: > {started}\n{script}\n")
         python.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(python))
-    _, trace = read_both_ways(samples / "compile-eager.json.gz")
+    _, trace = read_both_ways(real_trace)
     assert (started.exists(), absorbed) == (bool(script), [])
     assert len(trace.work) > 1000
 
