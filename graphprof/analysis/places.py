@@ -117,16 +117,25 @@ def of_stretches(device: Device, host: HostTime, time: Intervals, costs: Ints) -
     middle = (time.start + time.end) // 2
     inside = [device.origins.at(device.activity.moments(side)[0], middle) for side in (after, before)]
     line = np.where(inside[0].line >= 0, inside[0].line, inside[1].line)
-    sides = [np.where(line < 0, _called(device, side), -1) for side in (before, after)]
+    sides = [
+        np.where((line < 0) & exists, _called(device, side), -1)
+        for side, exists in ((before, place > 0), (after, place < len(feeding)))
+    ]
     # np.unique gives each place's first item, so the costliest are put first: their module names the place.
     order = np.argsort(-costs, kind="stable")
     _, firsts, index = np.unique(mix(line, *sides)[order], return_index=True, return_inverse=True)
     firsts, index = order[firsts], index[np.argsort(order)]
     name, texts = inside[0].name, []
     for row in firsts.tolist():
-        at = f"at {name(line[row])}" if line[row] >= 0 else f"between {name(sides[0][row])} and {name(sides[1][row])}"
+        at = f"at {name(line[row])}" if line[row] >= 0 else _between(name(sides[0][row]), name(sides[1][row]))
         texts.append(" ".join(filter(None, [_module(name(inside[0].module[row])), at])))
     return choose(index, texts, costs)
+
+
+def _between(before: str | None, after: str | None) -> str:
+    if before and after:
+        return f"between {before} and {after}"
+    return f"after the last {before}" if before else f"before the first {after}"
 
 
 def briefly(name: str) -> str:

@@ -223,8 +223,12 @@ class TestNsightSystems:
         path = export(
             tmp_path / "t.sqlite", KERNEL=[on_gpu(100, 200, 1, demangledName=1)], MEMCPY=pages, RUNTIME=runtime
         )
-        device = graphprof.analyze(path).traces[0].devices[0]
+        report = graphprof.analyze(path).traces[0]
+        device = report.devices[0]
         assert device.gap_ns["host"] == device.span_ns - device.busy_ns
+        # No launch asks for a page, so this is the host's own code, and it comes after the last call.
+        assert device.host_ns["python"] == device.gap_ns["host"]
+        assert [(fix.cause, "between" in fix.where) for fix in report.fixes] == [("python", False)]
 
     def test_tables_with_a_suffix_are_read_once(self, tmp_path):
         kernels = [on_gpu(100, 200, 1, demangledName=1)]

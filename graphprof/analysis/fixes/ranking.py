@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 
+from graphprof.analysis.findings.dataloader import has_workers
 from graphprof.analysis.fixes.baseline import Baseline, Saving
 from graphprof.analysis.fixes.proposal import MIN_SAVING_SHARE, Proposal, is_worth_it
 from graphprof.analysis.totals import Totals
@@ -15,10 +16,12 @@ from graphprof.results.report import DeviceReport
 MIN_STEP_GAIN = 0.02
 # Such a fault is listed only from this share of the time. Every trace has a slower first step and a hiccup or two.
 MIN_ONE_OFF_SHARE = 0.1
+# Taking a batch that is ready costs far less than this share of the usual step, so a longer wait is for the workers.
+WORKER_BOUND_SHARE = 0.25
 
 
 def rank_fixes(gpus: Sequence[Totals]) -> tuple[Fix, ...]:
-    return tuple(sorted((fix for totals in gpus for fix in _fixes(totals)), key=lambda fix: -fix.saving_ns))
+    return tuple(sorted((fix for totals in gpus for fix in _useful_now(totals)), key=lambda fix: -fix.saving_ns))
 
 
 def why_no_fix(devices: Sequence[DeviceReport]) -> str:
@@ -44,6 +47,16 @@ def _unexplained_ns(device: DeviceReport) -> int:
     return device.gap_ns["unknown"] + device.gap_ns["graph_hidden"] + waits
 
 
+def _useful_now(totals: Totals) -> list[Fix]:
+    """While a loader's workers set the pace, time saved anywhere else only makes the wait for them longer."""
+    fixes = list(_fixes(totals))
+    for fix in fixes:
+        before, after = fix.step_before_ns, fix.step_after_ns
+        if fix.cause == "dataloader" and before and after and after <= (1 - WORKER_BOUND_SHARE) * before:
+            return [fix] if has_workers(totals) else fixes
+    return fixes
+
+
 def _fixes(totals: Totals) -> Iterator[Fix]:
     baseline = Baseline(totals)
     for key in (key for key, cause in BY_KEY.items() if cause.fix):
@@ -54,11 +67,12 @@ def _fixes(totals: Totals) -> Iterator[Fix]:
         share = outcome.saving_ns / baseline.span_ns
         is_hiccup = BY_KEY[key].group == "host" and _leaves_the_step(baseline, outcome) and share < MIN_ONE_OFF_SHARE
         if is_worth_it(totals.report, share * totals.report.span_ns) and not is_hiccup:
+            uneven = _uneven(totals, baseline, outcome)
             yield Fix(
                 cause=key,
                 device=totals.report.id,
                 where=proposal.where,
-                message=f"{proposal.problem} {_saving(key, proposal, baseline, outcome)}",
+                message=f"{proposal.problem} {_saving(key, proposal, baseline, outcome)}{uneven}",
                 advice=proposal.advice,
                 saving_ns=outcome.saving_ns,
                 step_after_ns=outcome.step_ns,
@@ -72,6 +86,16 @@ def _fixes(totals: Totals) -> Iterator[Fix]:
 def _leaves_the_step(baseline: Baseline, outcome: Saving) -> bool:
     before, after = baseline.step_ns, outcome.step_ns
     return before is not None and after is not None and after > (1 - MIN_STEP_GAIN) * before
+
+
+def _uneven(totals: Totals, baseline: Baseline, outcome: Saving) -> str:
+    """A sentence for a saving that is much more than the usual step's, summed over the steps."""
+    before, after = baseline.step_ns, outcome.step_ns
+    if before is None or after is None or _leaves_the_step(baseline, outcome):
+        return ""
+    if 2 * (before - after) * len(totals.report.steps) >= outcome.saving_ns:
+        return ""
+    return f" Most of the {duration(outcome.saving_ns)} saved in all lies outside the usual steps."
 
 
 def _saving(cause: str, proposal: Proposal, baseline: Baseline, outcome: Saving) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphprof.analysis.base.device import Device
 from graphprof.analysis.base.host import ANY_THREAD, outermost, spans
+from graphprof.analysis.base.launches import page_migrations
 from graphprof.analysis.base.names import first_of_each
 from graphprof.analysis.base.rows import both, either, without
 from graphprof.analysis.idle.gaps import LATENCY_NS, Waits
@@ -144,7 +145,8 @@ class HostTime:
     def _other_work(self) -> tuple[Intervals, Intervals]:
         """The time in ops that compute on the CPU, and the time outside ops."""
         device, host, calls, ops = self._device, self._trace.host, self._trace.calls, self.ops
-        unrecorded = device.launch_bounds(np.flatnonzero(self.call_of_work < 0)).latest
+        no_call = np.flatnonzero(self.call_of_work < 0)
+        unrecorded = device.launch_bounds(no_call[~page_migrations(device.work, no_call)]).latest
         feeding = spans(calls, self.calls(*GPU_CALLS)) | Intervals.union(unrecorded, unrecorded + 1)
         pauses = feeding.holes(self._first_launch, device.end)
         # A pause in which the GPU never ran dry may be a wait for the GPU that the trace did not record.

@@ -91,7 +91,7 @@ def _peak(mhz: Floats, flagged: Mask, during: Mask, rated: float | None) -> floa
         return float(mhz.max())
     capped = np.median(mhz[flagged & during])
     free = mhz[~flagged]
-    if len(free) and free.max() >= capped:
+    if (len(free) and free.max() >= capped) or (rated and mhz.max() >= (1 - FLAGGED_DROP) * rated):
         return float(mhz.max())
     # The reason stays set for a while after the clock is back, so a clock far above the usual one may be the full one.
     return rated or (float(mhz.max()) if capped < (1 - FAR_ABOVE) * mhz.max() else None)

@@ -291,6 +291,11 @@ def test_the_probes_of_a_later_session_are_not_the_programs_kernels(samples):
     assert (gpu.kernels, kernel.calls) == (11, 1) and "add" in kernel.name
 
 
+def test_the_clock_that_held_is_one_that_was_sampled(samples):
+    """Every sample has the power cap's reason and reads 1,950 or 1,965 MHz. The rated clock is 1,980."""
+    assert graphprof.analyze(samples / "before-fix.json.gz").traces[0].devices[0].clock.peak_mhz == 1965
+
+
 def test_time_in_which_only_the_probe_ran_is_not_blamed_on_the_profilers_buffers(samples):
     (finding,) = graphprof.analyze(samples / "probe-second-session.json.gz").traces[0].findings
     assert finding.message.startswith("The clock probe ran before or after")

@@ -35,6 +35,8 @@ def propose(totals: Totals) -> Proposal | None:
         )
     else:
         remedy = "torch's memory pool is still growing. Warm up with the largest input before the steps that matter."
+        if freeing:
+            remedy += " Memory is also given back, which undoes a warm-up: remove any empty_cache() between steps."
     return Proposal(
         where=found.first,
         problem=f"The GPU waited {duration(waited.total)} while the host was in the driver's allocator "

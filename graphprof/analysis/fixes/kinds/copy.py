@@ -1,5 +1,7 @@
 """The GPU does nothing but copy to or from the host."""
 
+import re
+
 import numpy as np
 
 from graphprof.analysis import places
@@ -19,6 +21,7 @@ PINNED_RATES = {9: 50, 8: 24, 0: 12}
 # Overlap can hide no more than there is compute. With less than this share of the copies' time, it is no remedy.
 MIN_HIDDEN_SHARE = 0.5
 
+_TORCH_SAVE = re.compile(r"torch[/\\]serialization\.py\(\d+\): save$")
 _VERBS = {Direction.HOST_TO_DEVICE: "upload", Direction.DEVICE_TO_HOST: "download", Direction.PEER: "peer transfer"}
 
 
@@ -62,6 +65,11 @@ def propose(totals: Totals) -> Proposal | None:
     if pinning == Pinning.PAGEABLE and moved and (share := 1 - moved / _pinned_rate(totals) / took) > 0:
         torch = " (pin_memory=True and non_blocking=True)" if device.traits.is_torch else ""
         advice, condition = f"Use pinned memory, and copy without blocking{torch}.", "Pinned,"
+        if _is_in_torch_save(totals, rows[np.argmax(exposed[alike])]):
+            advice = (
+                "torch.save copies through pageable memory. Save less often, or copy the tensors to pinned buffers "
+                "and save those."
+            )
         syncs = bulk_copy_calls(totals) if verb == "upload" else None  # the host needs what it downloads
     elif pinning == Pinning.MANAGED:
         advice, condition = "Prefetch the pages before the kernels need them, or use device memory.", "Halved,"
@@ -81,6 +89,12 @@ def propose(totals: Totals) -> Proposal | None:
         condition=condition,
         estimate=True,
     )
+
+
+def _is_in_torch_save(totals: Totals, row: int) -> bool:
+    call = totals.diagnosis.host.time.call_of_work[[row]]
+    _, stacks = totals.diagnosis.device.origins.stacks(call[call >= 0])
+    return any(_TORCH_SAVE.search(frame) for stack in stacks for frame in stack)
 
 
 def _pinned_rate(totals: Totals) -> float:

@@ -5,7 +5,7 @@ import numpy as np
 from graphprof.analysis import places
 from graphprof.analysis.base.host import spans
 from graphprof.analysis.fixes.proposal import Proposal, is_worth_it, longest
-from graphprof.analysis.forecast import mid_step
+from graphprof.analysis.forecast import blockers, mid_step
 from graphprof.analysis.graphs.coverage import MOSTLY_GRAPHED
 from graphprof.analysis.idle.what_if import Change
 from graphprof.analysis.totals import Totals
@@ -23,6 +23,8 @@ MAIN_CAUSE_FACTOR = 2
 # A graph also closes the short gaps after launches, which with tiny kernels are about as long as the waits for them.
 MAX_GAIN_FACTOR = 2
 ALL_GRAPHED = 0.98  # of kernel time
+
+_TORCH_GRAPHS = ' (torch.cuda.graph; torch.compile\'s mode="reduce-overhead" saves less if it covers only a part)'
 
 
 def propose(totals: Totals) -> Proposal | None:
@@ -79,18 +81,18 @@ def _remedy(totals: Totals, *, by_torch: bool) -> str:
     graphs, traits = totals.report.graphs, totals.diagnosis.device.traits
     if graphs.skips and graphs.coverage < MOSTLY_GRAPHED:
         return f"Inductor skipped its CUDA graphs. Remove the reason: {graphs.skips[0].splitlines()[0]}"
+    # The report lists blockers only for a step that is mostly eager.
+    in_the_way = graphs.blockers or (blockers(totals.diagnosis, totals.main_steps) if graphs.coverage else ())
+    first = f" First remove what blocks a capture: {in_the_way[0].where}." if in_the_way else ""
     if graphs.coverage:
         outside = f", starting with {places.briefly(graphs.outside[0].name)}" if graphs.outside and by_torch else ""
         held = percent(totals.report.graphed_share)
-        return f"Graphs hold {held} of kernel time. Bring the rest into one graph{outside}."
+        return f"Graphs hold {held} of kernel time. Bring the rest into one graph{outside}.{first}"
     if traits.is_llama_cpp:
         return "Let llama.cpp use its CUDA graphs: run it without `graphprof run` and GGML_CUDA_DISABLE_GRAPHS."
     if traits.is_server:
         return "Turn the server's graphs on. If they are on, have it capture them for batches of this size and kind."
-    how = (
-        ' (torch.compile\'s mode="reduce-overhead", or torch.cuda.graph)' if by_torch and traits.has_torch_cuda else ""
-    )
-    first = f" First remove what blocks a capture: {graphs.blockers[0].where}." if graphs.blockers else ""
+    how = _TORCH_GRAPHS if by_torch and traits.has_torch_cuda else ""
     if traits.graphs_were_off and not traits.has_unprofiled_step:
         return f"If the program has graphs, this is the cost of recording with them off. If not, add them{how}.{first}"
     return f"Run the step as a {traits.graph_name}{how}.{first}"

@@ -7,6 +7,7 @@ import numpy as np
 from graphprof.analysis import places
 from graphprof.analysis.base import names
 from graphprof.analysis.base.host import spans
+from graphprof.analysis.base.launches import blocking_downloads
 from graphprof.analysis.base.nest import NONE
 from graphprof.analysis.base.rows import without
 from graphprof.analysis.fixes.kinds.copy import bulk_copy_calls
@@ -15,7 +16,7 @@ from graphprof.analysis.idle.what_if import Change
 from graphprof.analysis.totals import Totals
 from graphprof.common.units import count
 from graphprof.trace.intervals import Intervals
-from graphprof.trace.model import Ints
+from graphprof.trace.model import Ints, Mask
 
 _FETCH = re.compile("^aten::(_local_scalar_dense|item)$")
 
@@ -40,6 +41,7 @@ def propose(totals: Totals) -> Proposal | None:
     syncs = without(host.time.syncs, bulk_copy_calls(totals)) if len(host.time.syncs) else host.time.syncs
     syncs = syncs[totals.window.holds(calls.end[syncs]) & (calls.start[syncs] < device.work.start[-1])]
     syncs = without(syncs, host.time.drains) if len(syncs) else syncs
+    syncs = syncs[~_follows_unrecorded_download(totals, syncs)]
     if not len(syncs) or not totals.host_idle["sync"].total:
         return None
     burst = _bursts(totals, syncs)
@@ -57,6 +59,14 @@ def propose(totals: Totals) -> Proposal | None:
         example=(int(calls.start[syncs[worst]]), int(calls.end[syncs[worst]] + idle[worst])),
         condition=found.verb("Without it", "Without them"),
     )
+
+
+def _follows_unrecorded_download(totals: Totals, syncs: Ints) -> Mask:
+    """Such a download has already made the host wait for the GPU, and would still do so without the sync."""
+    work, start = totals.diagnosis.device.work, totals.diagnosis.device.trace.calls.start[syncs]
+    last = np.maximum(np.searchsorted(work.start, start) - 1, 0)
+    unrecorded = totals.diagnosis.host.time.call_of_work[last] < 0
+    return blocking_downloads(work)[last] & unrecorded & (work.end[last] <= start)
 
 
 def _own_time(totals: Totals, syncs: Ints) -> Intervals:
