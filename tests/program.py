@@ -86,6 +86,15 @@ class Program:
         return self.report(folder).devices[0]
 
 
+def traced(step, folder, steps=6, **top_level):
+    """The report of a program that runs `step(program, number)` in each marked step."""
+    program = Program(**top_level)
+    for number in range(steps):
+        with program.inside(f"ProfilerStep#{number}"):
+            step(program, number)
+    return program.report(folder)
+
+
 def edited(source, target, edit):
     """A real trace after `edit` has changed its parsed form."""
     trace = json.loads(gzip.decompress(source.read_bytes()))

@@ -48,9 +48,10 @@ class OriginFinder:
         columns = {name: nothing(len(call)) for name in _COLUMNS} | {"backward": np.zeros(len(call), bool)}
         own = np.flatnonzero(call != NONE)
         for piece in pieces(len(own)):
-            found = self.of_calls(call[own[piece]])
+            rows = own[piece]
+            found = self.of_calls(call[rows])
             for name, column in columns.items():
-                column[own[piece]] = getattr(found, name)
+                column[rows] = getattr(found, name)
         for name in columns.keys() - {"module", "line", "backward"}:
             columns[name][self.replayed] = NONE
         inputs = list(self._trace.details.distinct_inputs)

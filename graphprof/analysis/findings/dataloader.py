@@ -15,24 +15,23 @@ def find(totals: Totals) -> Finding | None:
 
 def words(totals: Totals) -> tuple[str, str]:
     longest = duration(int(totals.idle["dataloader"].lengths.max()))
-    if "SingleProcess" in _marks(totals):
+    workers = has_workers(totals)
+    if workers is False:
         advice = "The loader has no workers, so it loads between steps. Set num_workers above 0."
-    elif has_workers(totals):
+    elif workers:
         advice = "The loader's workers do not keep up. Raise num_workers, or make each sample cheaper."
     else:
         advice = "Load batches ahead in more worker processes, or make each sample cheaper."
     return f"The GPU sat idle while the host waited for a batch, for up to {longest} at a time.", advice
 
 
-def has_workers(totals: Totals) -> bool:
-    """Whether the GPU waited only for loaders that are known to load in other processes."""
-    marks = _marks(totals)
-    return "MultiProcessing" in marks and "SingleProcess" not in marks
-
-
-def _marks(totals: Totals) -> str:
+def has_workers(totals: Totals) -> bool | None:
+    """Whether the loaders that the GPU waited for all load in other processes. None where their marks do not say."""
     trace = totals.diagnosis.device.trace
-    return " ".join(trace.names[code] for code in np.unique(trace.host.name[_waits(totals)]).tolist())
+    marks = " ".join(trace.names[code] for code in np.unique(trace.host.name[_waits(totals)]).tolist())
+    if "SingleProcess" in marks:
+        return False
+    return True if "MultiProcessing" in marks else None
 
 
 def loader_place(totals: Totals) -> str:

@@ -71,7 +71,6 @@ def test_a_servers_marks_keep_prefill_and_decode_apart(prefill, decode, tmp_path
     assert (device.step_ns, device.steps[0].inferred) == (2_000_000, False)
 
 
-@pytest.mark.filterwarnings("ignore:Profiler won.t be using warmup")
 def test_a_real_cpu_trace_of_a_loader_alone_has_no_ops_and_no_steps():
     torch = pytest.importorskip("torch")
     batches = iter(torch.utils.data.DataLoader(["a", "b", "c"] * 3, batch_size=3))
@@ -82,6 +81,7 @@ def test_a_real_cpu_trace_of_a_loader_alone_has_no_ops_and_no_steps():
     assert cpu.dataloader_ns > 0
 
 
+@pytest.mark.filterwarnings("ignore:Profiler won.t be using warmup")
 @pytest.mark.parametrize("marked", [True, False])
 def test_a_real_cpu_trace_gives_steps_ops_and_loader_time(marked, tmp_path):
     torch = pytest.importorskip("torch")

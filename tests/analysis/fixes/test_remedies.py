@@ -1,21 +1,13 @@
 """A fix is offered only where it can save something, and its remedy is one that can be applied."""
 
 import pytest
-from program import Program, edited
+from program import edited, traced
 
 import graphprof
 
 
 def fixes(path):
     return graphprof.analyze(path).traces[0].fixes
-
-
-def stepping(step, folder, steps=6):
-    program = Program()
-    for number in range(steps):
-        with program.inside(f"ProfilerStep#{number}"):
-            step(program, number)
-    return program.report(folder).fixes
 
 
 @pytest.mark.parametrize(("loader", "causes"), [("Multi", ["dataloader"]), ("Single", ["dataloader", "sync"])])
@@ -51,7 +43,7 @@ def test_torch_save_is_not_told_to_pass_options_that_it_lacks(tmp_path, frame, a
             program.events[-1]["args"]["bytes"] = 10**7
             program.sync()
 
-    assert stepping(step, tmp_path)[0].advice.startswith(advice)
+    assert traced(step, tmp_path).fixes[0].advice.startswith(advice)
 
 
 @pytest.mark.parametrize("frees", [False, True])
@@ -63,7 +55,7 @@ def test_a_warm_up_is_not_the_whole_remedy_where_memory_is_given_back(tmp_path, 
             program.call("cudaFree", 50)
         program.kernel("gemm", 100, op="aten::mm")
 
-    advice = stepping(step, tmp_path)[0].advice
+    advice = traced(step, tmp_path).fixes[0].advice
     assert ("Warm up" in advice, "empty_cache" in advice) == (True, frees)
 
 
@@ -74,6 +66,6 @@ def test_a_saving_that_is_mostly_one_slow_step_says_so(tmp_path, first_us):
         program.wait(1000 if number else first_us)
         program.kernel("gemm", 100, op="aten::mm")
 
-    message = stepping(step, tmp_path)[0].message
+    message = traced(step, tmp_path).fixes[0].message
     assert "the step falls" in message
     assert ("lies outside the usual steps" in message) == (first_us > 1000)

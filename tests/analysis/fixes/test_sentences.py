@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from program import Program
+from program import Program, traced
 
 import graphprof
 
@@ -12,14 +12,6 @@ SAMPLES = Path(__file__).parents[3] / "samples"
 
 def text(name):
     return " ".join(str(graphprof.analyze(SAMPLES / f"{name}.json.gz")).split())
-
-
-def traced(step, folder, steps=6, **top_level):
-    program = Program(**top_level)
-    for number in range(steps):
-        with program.inside(f"ProfilerStep#{number}"):
-            step(program, number)
-    return program.report(folder)
 
 
 @pytest.mark.parametrize(
