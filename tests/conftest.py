@@ -1,4 +1,5 @@
 import functools
+import gc
 import importlib.util
 import signal
 import subprocess
@@ -11,6 +12,8 @@ from hypothesis import settings
 pytest_plugins = ["view_fixtures"]
 
 ROOT = Path(__file__).resolve().parent.parent
+# Each of these starts a browser or another Python, so a test that asks for one is marked slow.
+SLOW_FIXTURES = {"browser", "cli", "python"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -28,6 +31,19 @@ def has_gpu():
     import torch
 
     return torch.cuda.is_available()
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects by the marks
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & set(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("gpu"):  # on one worker, since two at once would spoil each other's times
+            item.add_marker(pytest.mark.xdist_group("gpu"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk the million objects that torch and the tests have loaded
 
 
 def pytest_runtest_setup(item):

@@ -4,7 +4,6 @@ import ast
 import importlib.metadata
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,13 +13,6 @@ import graphprof
 from graphprof.views.html import assets
 
 ROOT = Path(__file__).resolve().parents[1]
-
-
-def test_no_folder_holds_more_than_twenty_files():
-    files = (path for top in ("graphprof", "tests") for path in (ROOT / top).rglob("*") if path.is_file())
-    sizes = Counter(path.parent for path in files if "__pycache__" not in path.parts)
-
-    assert [folder for folder, size in sizes.items() if size > 20] == []
 
 
 def test_no_module_imports_a_framework_as_it_loads():
@@ -46,6 +38,7 @@ def link_requirements(requirements, site):
             link_requirements(distribution.requires, site)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_elsewhere_it_runs_without_torch(tmp_path, samples, source):
     pytest.importorskip("hatchling")

@@ -6,6 +6,7 @@ from recordings import run_script
 import graphprof
 
 
+@pytest.mark.slow
 def test_python_s_hash_seed_does_not_change_a_report(samples, tmp_path):
     source = f"""
         import json, graphprof

@@ -176,6 +176,7 @@ def test_a_report_from_before_a_cause_was_added_opens(whitespace, tmp_path):
     assert str(graphprof.analyze(tmp_path / "old.json")) == str(graphprof.analyze(whitespace))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
 def test_a_full_stdout_exits_2(cli, whitespace):
     with open("/dev/full", "w") as full:
@@ -189,6 +190,7 @@ def test_a_second_trace_is_not_taken_for_a_log(whitespace):
         graphprof.analyze(whitespace, whitespace)
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_loses_nothing(whitespace, tmp_path):
     read, write = os.pipe()
     os.close(read)

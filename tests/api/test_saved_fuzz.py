@@ -106,6 +106,7 @@ def use(path, whole, chance):
         result.to_pandas(chance.choice([name for name in view(result, "frames") if name != "events"]))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_damaged_report_is_refused_or_usable(reports, tmp_path, capsys):
     pytest.importorskip("pandas")

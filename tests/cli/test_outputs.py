@@ -103,6 +103,7 @@ def test_a_page_that_cannot_be_written_still_leaves_the_text(trace, capsys):
     assert "graph launches hide" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
 @pytest.mark.parametrize(
     ("line", "code", "said"),

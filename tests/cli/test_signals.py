@@ -13,7 +13,7 @@ from program import Program
 
 from graphprof.api.inputs import workers
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")]
 
 
 def until(condition):

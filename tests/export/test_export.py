@@ -80,6 +80,7 @@ def test_regions_and_counters_get_tracks_of_their_own(cli, samples, throttled, t
     assert not work(source) - Counter(row[1:] for row in found)
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.integers(1, 30), st.integers(0, 12)), min_size=1, max_size=25))
 def test_kernels_that_overlap_in_any_way_all_survive(pairs):
     kernels = [kernel(start, length, f"k{index}") for index, (start, length) in enumerate(pairs)]

@@ -13,19 +13,24 @@ from drawn import HOSTILE, timing
 import graphprof
 from graphprof.views.timeline.build import NOTEBOOK
 
-nbformat = pytest.importorskip("nbformat")
-nbclient = pytest.importorskip("nbclient")
+pytestmark = pytest.mark.slow
 
 NOTEBOOKS = sorted((Path(__file__).resolve().parents[2] / "notebooks").glob("*.ipynb"))
 
 
+# Imported where they are used: nbformat takes seconds to load, which every run would pay while it collects the tests.
+def nbformat():
+    return pytest.importorskip("nbformat")
+
+
 def executed(notebook, folder, **options):
+    nbclient = pytest.importorskip("nbclient")
     return nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": folder}}, **options).execute()
 
 
 def of_cells(*sources):
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    return nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)), metadata=kernel)
+    return nbformat().v4.new_notebook(cells=list(map(nbformat().v4.new_code_cell, sources)), metadata=kernel)
 
 
 def frames(notebook):
@@ -35,8 +40,8 @@ def frames(notebook):
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_shipped_notebook_runs_and_is_saved_with_its_pictures(path):
-    saved = nbformat.read(path, 4)
-    assert len(frames(executed(nbformat.read(path, 4), path.parent))) == len(frames(saved)) > 0
+    saved = nbformat().read(path, 4)
+    assert len(frames(executed(nbformat().read(path, 4), path.parent))) == len(frames(saved)) > 0
     assert path.stat().st_size < 1_000_000 and str(path.parents[1]) + "/" not in path.read_text()
 
 
@@ -50,11 +55,11 @@ def two_results(hostile, samples):
 def lab(two_results, tmp_path_factory):
     pytest.importorskip("jupyterlab")
     top = tmp_path_factory.mktemp("lab")
-    nbformat.write(two_results, top / "untrusted.ipynb")
-    trusted = nbformat.from_dict({**two_results, "metadata": {**two_results.metadata, "title": "trusted"}})
-    nbformat.write(trusted, top / "trusted.ipynb")
+    nbformat().write(two_results, top / "untrusted.ipynb")
+    trusted = nbformat().from_dict({**two_results, "metadata": {**two_results.metadata, "title": "trusted"}})
+    nbformat().write(trusted, top / "trusted.ipynb")
     (top / "data").mkdir()
-    nbformat.sign.NotebookNotary(data_dir=str(top / "data")).sign(nbformat.read(top / "trusted.ipynb", 4))
+    nbformat().sign.NotebookNotary(data_dir=str(top / "data")).sign(nbformat().read(top / "trusted.ipynb", 4))
     url = f"http://127.0.0.1:{(port := free_port())}/lab"
     flags = [
         *(f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--allow-root", f"--ServerApp.root_dir={top}"),

@@ -73,6 +73,7 @@ def baseline(tmp_path):
     return tmp_path / "t.json"
 
 
+@pytest.mark.slow
 def test_timings_are_listed_saved_and_compared(run, tmp_path):
     code, output = run(TWO_TESTS, "--gpu-bench-save=t.json")
 
@@ -111,6 +112,7 @@ def test_what_is_no_regression(monkeypatch, baseline, gpu, call_ms, mode, thresh
     assert [row["remark"] for row in gpu_bench.rows] == [remark, "not compared: none was saved"]
 
 
+@pytest.mark.slow
 def test_a_throttled_time_is_neither_judged_nor_saved(run, baseline):
     before = baseline.read_bytes()
     source = "def test_gemm(gpu_bench): gpu_bench(lambda: 100)"
@@ -129,6 +131,7 @@ def test_a_baseline_that_an_editor_saved_again_reads_the_same(baseline, encoding
     assert read(baseline) == clean and len(clean.timings) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "message"),
     [
@@ -148,6 +151,7 @@ def test_a_bad_option_stops_the_run_before_any_test(run, tmp_path, option, messa
     assert (tmp_path / "other.json").read_text() == '{"benchmarks": []}'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("conftest", ["", "import sys; sys.modules['torch'] = None"], ids=["no GPU", "no torch"])
 def test_it_skips_without_a_gpu(run, conftest):
     code, output = run(TWO_TESTS, "-rs", conftest=conftest, CUDA_VISIBLE_DEVICES="")
@@ -155,6 +159,7 @@ def test_it_skips_without_a_gpu(run, conftest):
     assert code == 0 and "2 skipped" in output and "NVIDIA GPU" in output
 
 
+@pytest.mark.slow
 def test_other_peoples_tests_import_nothing_heavy_and_show_nothing(run):
     source = """
         import sys
@@ -167,6 +172,7 @@ def test_other_peoples_tests_import_nothing_heavy_and_show_nothing(run):
     assert code == 0 and "gpu_bench" not in output
 
 
+@pytest.mark.slow
 def test_it_loads_by_its_entry_point_with_no_warning_under_graphprof_run(run, tmp_path):
     """graphprof is then imported before pytest, which warns of any plugin whose asserts it is too late to rewrite."""
     tomllib = pytest.importorskip("tomllib")
@@ -185,6 +191,7 @@ def test_it_loads_by_its_entry_point_with_no_warning_under_graphprof_run(run, tm
     assert code == 0 and "1.500 ms" in output and "PytestAssertRewriteWarning" not in output
 
 
+@pytest.mark.slow
 def test_it_lives_beside_pytest_benchmark(run):
     pytest.importorskip("pytest_benchmark")
     source = "def test_both(gpu_bench, benchmark): gpu_bench(lambda: 1.5); benchmark.pedantic(int, rounds=1)"
@@ -194,6 +201,7 @@ def test_it_lives_beside_pytest_benchmark(run):
     assert code == 0 and "1.500 ms" in output and "benchmark: 1 tests" in output
 
 
+@pytest.mark.slow
 def test_under_xdist_a_timed_test_runs_alone_and_the_controller_gets_its_timing(run, tmp_path, baseline):
     pytest.importorskip("xdist")
     pytest.importorskip("pytest_benchmark")
@@ -230,6 +238,7 @@ def test_under_xdist_a_timed_test_runs_alone_and_the_controller_gets_its_timing(
     assert saved(tmp_path) == {"test_gemm": 1.5, **{f"test_timed[{copy}]": 0.5 for copy in range(4)}}
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_on_a_gpu_a_longer_kernel_fails(run, tmp_path):
     source = """

@@ -21,6 +21,8 @@ from graphprof.api.export import export_trace
 from graphprof.api.inputs.timelines import with_evidence
 from graphprof.integrations.server import Viewer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server(samples, tmp_path):

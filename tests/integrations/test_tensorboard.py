@@ -15,6 +15,8 @@ from drawn import HOSTILE, job
 
 from graphprof.integrations.tensorboard import logdir
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("tensorboard")
 
 

@@ -109,6 +109,7 @@ def test_threads_never_see_another_restore(kernel):
     assert (snapshot(), kernel._GRAPH_ENABLED) == (expected, True)
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_any_call_leaves_nothing_changed(kernel):
     expected = snapshot()
 

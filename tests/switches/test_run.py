@@ -14,6 +14,8 @@ from graphprof.capture.child.options import RunOptions, TraceOptions
 from graphprof.cli.main import main
 from graphprof.views.shell import shell_line
 
+pytestmark = pytest.mark.slow
+
 RUN = [sys.executable, "-m", "graphprof", "run"]
 XLA_OFF = "--xla_gpu_enable_command_buffer="
 IS_HELD = "import sys; print(sys.modules['graphprof.switches.live'].is_held())"

@@ -11,6 +11,8 @@ from drawn import model
 import graphprof
 from graphprof.views.html import page
 
+pytestmark = pytest.mark.slow
+
 marionette_driver = pytest.importorskip("marionette_driver")
 
 MS = 1_000_000

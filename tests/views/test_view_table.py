@@ -35,6 +35,7 @@ def test_a_type_with_no_view_is_an_error():
         str(Stranger())
 
 
+@pytest.mark.slow
 def test_an_unpickled_report_prints_in_a_fresh_process(whitespace):
     code = "import pickle, sys; print(ascii(str(pickle.load(sys.stdin.buffer))))"
     done = subprocess.run([sys.executable, "-c", code], input=pickle.dumps(whitespace), capture_output=True, check=True)

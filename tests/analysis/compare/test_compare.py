@@ -151,6 +151,7 @@ def test_branches_interleave_in_any_order(tmp_path, eager_streams):
     assert names(compared(tmp_path, graphed, eager)) == {*left, *right}
 
 
+@pytest.mark.slow
 def test_a_graph_longer_than_one_piece(tmp_path):
     kernels = model(2500)
     theirs = [
@@ -160,6 +161,7 @@ def test_a_graph_longer_than_one_piece(tmp_path):
     assert names(compared(tmp_path, graphed_program(kernels, 1), eager_program(theirs, 2))) == set(kernels)
 
 
+@pytest.mark.slow
 def test_a_graph_of_25000_kernels_that_the_eager_run_has_most_of(tmp_path):
     chance = random.Random(0)
     kernels = [(f"k{kind}", f"aten::op{kind}", "m", 1) for kind in chance.choices(range(20), k=25_000)]

@@ -87,6 +87,7 @@ def test_a_quadrants_loop_has_every_iteration(samples):
     assert "graph_unattributed" not in [finding.kind for finding in report.findings]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["named-train", "named-decode", "quadrants-loop", "before-fix", "after-fix", "probe-second-session"]
 )

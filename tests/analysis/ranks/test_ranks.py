@@ -110,6 +110,7 @@ def test_any_executor_gives_the_same_report(tmp_path, monkeypatch):
         assert graphprof.analyze(".", executor=threads) == graphprof.analyze(".")
 
 
+@pytest.mark.slow
 def test_a_script_with_no_main_guard_is_not_run_again(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(f"import graphprof\nprint(len(graphprof.analyze({str(job(tmp_path, 40))!r}).traces))\n")
@@ -117,6 +118,7 @@ def test_a_script_with_no_main_guard_is_not_run_again(tmp_path):
     assert subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120).stdout == "40\n"
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_survives_a_killed_worker(tmp_path):
     distributed = pytest.importorskip("distributed")
     job(tmp_path, 6, "starved")

@@ -8,6 +8,8 @@ import textwrap
 import pytest
 from recordings import events, load
 
+pytestmark = pytest.mark.slow
+
 RUN = [sys.executable, "-m", "graphprof", "run"]
 
 

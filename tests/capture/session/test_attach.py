@@ -213,6 +213,7 @@ def test_a_finished_profiler_is_freed_at_once():
         assert reference() is None
 
 
+@pytest.mark.slow
 def test_a_forked_worker_is_attached_too_and_leaves_its_parent_s_profile_alone(tmp_path):
     run_script(
         """

@@ -303,6 +303,7 @@ def test_warnings_as_errors_do_not_stop_the_job(tmp_path, capsys):
     assert len(session.paths) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="uses a limit on file size")
 def test_a_full_disk_is_a_warning_even_where_the_user_exports_too(tmp_path):
     result = run_script(
@@ -345,6 +346,7 @@ def test_the_folder_is_fixed_when_the_session_is_made(tmp_path, monkeypatch):
     assert session.paths[0].parent == tmp_path / "graphprof_traces"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_saves_nothing_and_an_unstopped_session_saves_at_exit(tmp_path):
     run_script(
@@ -369,6 +371,7 @@ def test_a_forked_child_saves_nothing_and_an_unstopped_session_saves_at_exit(tmp
     assert [marks(path) for path in (tmp_path / "unstopped").iterdir()] == [["last"]]
 
 
+@pytest.mark.slow
 def test_without_torch_the_error_says_what_to_install(tmp_path):
     run_script(
         """
@@ -426,6 +429,7 @@ def test_cooldown_is_marked_in_the_trace(tmp_path):
     assert event["dur"] > 9_900 and rested >= 0.01
 
 
+@pytest.mark.slow
 def test_a_handler_that_c_code_installed_survives(tmp_path):
     script = """
 import faulthandler, signal, graphprof

@@ -79,6 +79,7 @@ def test_a_gpu_that_never_finishes_does_not_hold_the_handler_up(tmp_path, handle
     assert len(handled[0]) == 1 and time.monotonic() - began < 60
 
 
+@pytest.mark.slow
 def test_by_default_the_process_dies_of_the_signal_once_the_trace_is_saved(tmp_path):
     run_script(
         """

@@ -12,9 +12,12 @@ from graphprof.common.record import COUNTER_CATEGORY
 
 PROGRAM = Path(__file__).with_name("programs") / "trainers.py"
 
-pytestmark = pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, ("lightning", "accelerate"))), reason="needs Lightning and Accelerate"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not all(map(importlib.util.find_spec, ("lightning", "accelerate"))), reason="needs Lightning and Accelerate"
+    ),
+]
 
 
 @pytest.fixture

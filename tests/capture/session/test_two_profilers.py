@@ -5,6 +5,8 @@ import textwrap
 import pytest
 from recordings import run_script
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 
 PRELUDE = """

@@ -9,6 +9,8 @@ import pytest
 
 from graphprof.cli.verify import command
 
+pytestmark = pytest.mark.slow
+
 WIDTH = 64
 TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
 

@@ -218,6 +218,7 @@ def libraries(tmp_path_factory):
 LOAD = f"{shlex.quote(sys.executable)} -c 'from load import load; %s'"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not ProcessWatch().saw_everything, reason="needs Linux's /proc")
 @pytest.mark.parametrize(
     ("shell", "script", "reason"),

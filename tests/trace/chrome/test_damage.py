@@ -40,6 +40,7 @@ def marked(count=80):
     return events
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("indent", [None, 1])
 @pytest.mark.parametrize("broken", BROKEN_TEXT)
 def test_a_broken_name_on_every_event_is_repaired(tmp_path, broken, indent):
@@ -249,6 +250,7 @@ class TestLimits:
         with pytest.raises(InputError, match="nests more than 500 levels"):
             read_bytes(tmp_path, content.replace(place, b"[" * depth + b"]" * depth))
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("start", [b'{"a": "', b'{"traceEvents": [{"name": "', b'{"traceEvents": [', b"[{}]"])
     @pytest.mark.parametrize("filler", [b" ", b"x", b"}"])
     def test_endless_text_is_refused_in_bounded_memory(self, tmp_path, monkeypatch, start, filler):
@@ -267,6 +269,7 @@ class TestLimits:
         trace = read_bytes(tmp_path, text(events, None), 4096)
         assert (len(trace.work), trace.warnings) == (3, ())
 
+    @pytest.mark.slow
     def test_a_gzip_bomb_is_refused(self, tmp_path, monkeypatch):
         monkeypatch.setattr(limits, "RATIO_FREE_BYTES", 1 << 20)
         with pytest.raises(InputError, match="over 200 times its size"):
@@ -298,6 +301,7 @@ def outcome(folder, content, block):
     return contents(trace), trace.warnings
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(edits=EDITS, block=st.integers(1, 2000))
 def test_corruption_reads_the_same_at_any_block_size(tmp_path_factory, edits, block):
@@ -312,6 +316,7 @@ def test_one_fault_costs_at_most_one_kernel(tmp_path_factory, place, length, jun
     assert len(set(trace.work.start.tolist()) & set(range(1_000_000, 2_200_000, 100_000))) >= 11
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(edits=EDITS, packed=st.booleans(), cut=st.none() | st.integers(0, len(SOUND)))
 def test_any_corruption_gives_a_report_that_adds_up_or_a_refusal(tmp_path_factory, edits, packed, cut):

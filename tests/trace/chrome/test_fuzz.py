@@ -15,6 +15,8 @@ import graphprof
 from graphprof import InputError
 from graphprof.trace.read import original_events
 
+pytestmark = pytest.mark.slow
+
 SEEDS = 80
 JUNK = [
     *(bytes([byte]) for byte in b'{}[]",:\\\n\0\xff-.e0 '),

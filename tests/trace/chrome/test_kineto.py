@@ -53,6 +53,7 @@ def test_times_are_exact_in_every_spelling(tmp_path_factory, starts, base, form,
     assert (trace.work.end - trace.work.start).tolist() == sorted(starts)
 
 
+@pytest.mark.slow
 @given(
     indent=st.sampled_from([None, 0, 2, "\t"]),
     separators=st.sampled_from([(",", ":"), (", ", ": "), ("\r\n,", " :\n")]),
@@ -119,6 +120,7 @@ def test_args(tmp_path, block):
 ODD_VALUES = st.sampled_from([0, 3, -1, 2**64 - 1, 2.0, 2.5, "12", "0x0", "grid(8,)", None, [], [4, 1, 1], {"a": 1}])
 
 
+@pytest.mark.slow
 @given(
     st.lists(
         st.fixed_dictionaries(
@@ -158,6 +160,7 @@ def test_args_that_ops_and_calls_really_have_do_not_slow_the_reading():
     assert [event.cat for event in dialect.quick_decoder()(content)] == ["cpu_op", "cuda_runtime", "ac2g"]
 
 
+@pytest.mark.slow
 def test_sizes_are_the_same_in_another_process(samples):
     path = samples / "quadrants-graph.json.gz"
     code = "import sys; from graphprof.trace.read import read_trace; print(read_trace(sys.argv[1]).work.size.tolist())"

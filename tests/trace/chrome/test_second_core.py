@@ -12,6 +12,8 @@ from graphprof.trace.chrome import dialect, helper, reader
 from graphprof.trace.files.source import BLOCK_BYTES
 from graphprof.trace.read import read_trace
 
+pytestmark = pytest.mark.slow
+
 # A file is split only between blocks, so it needs several. A step takes over 500 bytes.
 BLOCKS = 6
 STEPS = BLOCKS * BLOCK_BYTES // 500

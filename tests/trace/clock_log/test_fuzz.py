@@ -14,6 +14,8 @@ from graphprof.analysis.diagnose import diagnose
 from graphprof.analysis.summarise import summarise
 from graphprof.trace.read import read_trace
 
+pytestmark = pytest.mark.slow
+
 QUICK_SEEDS = 300
 PIECES = [
     *'0123456789:/,;."e-+ \t\n\r\0|#[]()°é٣\u2028\u0085',
