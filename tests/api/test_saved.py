@@ -9,6 +9,7 @@ import pytest
 
 import graphprof
 from graphprof.cli.main import main
+from graphprof.common.zstd import zstd
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +25,7 @@ def data(report):
 FORMS = {
     "PowerShell's UTF-16": lambda data: json.dumps(data).encode("utf-16"),
     "a byte order mark": lambda data: json.dumps(data).encode("utf-8-sig"),
+    "zstd": lambda data: zstd.compress(json.dumps(data).encode()),
     "gzipped": lambda data: gzip.compress(json.dumps(data).encode()),
     "keys sorted, with CRLF": lambda data: json.dumps(data, sort_keys=True, indent=2).replace("\n", "\r\n").encode(),
     "keys reversed": lambda data: json.dumps(dict(reversed(data.items()))).encode(),

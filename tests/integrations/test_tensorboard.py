@@ -12,7 +12,9 @@ from urllib.parse import urlencode
 import pytest
 from browsing import Timeline, fetch, free_port, serving
 from drawn import HOSTILE, job
+from trace_files import steps, text
 
+from graphprof.common.zstd import zstd
 from graphprof.integrations.tensorboard import logdir
 
 pytestmark = pytest.mark.slow
@@ -163,3 +165,9 @@ def test_a_logdir_spec_names_its_runs_and_ranks_are_in_order(tmp_path):
     job(tmp_path, 11, late=0)
     found = list(logdir.traces(logdir.roots("", f"first:{tmp_path},gs://bucket/run")))
     assert [(each.run, each.worker) for each in found] == [("first", f"rank{n}.pt.trace.json") for n in range(11)]
+
+
+def test_a_trace_in_zstd_is_listed_under_its_workers_name(tmp_path):
+    (tmp_path / "node.7.pt.trace.json.zst").write_bytes(zstd.compress(text(steps(1))))
+    [found] = logdir.traces(logdir.roots(str(tmp_path), ""))
+    assert logdir.worker_title(found.worker) == "node · 7"

@@ -11,6 +11,7 @@ from trace_files import codes, contents, read_bytes, rows, steps, text, totals
 import graphprof
 from graphprof import InputError
 from graphprof.api.export import export_trace
+from graphprof.common.zstd import zstd
 from graphprof.trace.files.content import looks_like_trace
 from graphprof.trace.model import Direction, HostKind, Pinning, WorkKind
 from graphprof.trace.read import read_trace
@@ -305,6 +306,8 @@ def test_a_folder_scan_finds_traces_even_damaged_ones(tmp_path, samples):
         "lone.nsys-rep": b"?",
         "run.sqlite": export(tmp_path / "run.sqlite", OSRT_API=[on_host(1, 2)]).read_bytes(),
         "vm.trace.json.gz": b"",
+        "died.pt.trace.json.zst": b"",
+        "whole.json.zst": zstd.compress(text(steps(1))),
     }
     others = {
         "README.md": b'"traceEvents": [',

@@ -9,6 +9,7 @@ from typing import Any
 
 from graphprof.common.errors import InputError
 from graphprof.trace.files.content import looks_like_trace
+from graphprof.trace.files.source import unpacked_name
 
 
 def find_traces(folder: str | os.PathLike[str]) -> list[Path]:
@@ -22,7 +23,7 @@ def find_traces(folder: str | os.PathLike[str]) -> list[Path]:
 
 def _is_trace(path: Path) -> bool:
     """A rank that died while saving leaves an empty file or a dangling link. It is reported, not skipped."""
-    return looks_like_trace(path) or (path.name.endswith((".trace.json", ".trace.json.gz")) and not path.exists())
+    return looks_like_trace(path) or (unpacked_name(path).endswith(".trace.json") and not path.exists())
 
 
 def is_profile(source: Any) -> bool:

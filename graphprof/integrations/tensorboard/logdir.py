@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from graphprof.common.record import TRACE_NAME
 from graphprof.trace.files.content import Content, content_at, looks_like_trace
+from graphprof.trace.files.source import unpacked_name
 
 # Only these are opened: a logdir may hold a great many images and checkpoints.
-_NAMES = (".json", ".json.gz", ".sqlite")
+_NAMES = (".json", ".sqlite")
 # torch stamps a name with the time since 1970: 13 digits of ms in old releases, 19 of ns in new ones.
 _STAMP_LENGTHS = (13, 19)
 _DIGITS_OF_SECONDS = 10
@@ -40,7 +41,7 @@ def traces(folders: dict[Path, str], only_run: str | None = None) -> Iterator[Li
             children[:] = sorted(name for name in children if not name.startswith("."))
             run = as_text(Path(prefix, Path(parent).relative_to(root)).as_posix())
             for name in sorted(files, key=_newest_first) if only_run in (None, run) else ():
-                if name.endswith(_NAMES) and _is_served(path := Path(parent, name), root):
+                if unpacked_name(name).endswith(_NAMES) and _is_served(path := Path(parent, name), root):
                     yield ListedTrace(run, as_text(name), path)
 
 

@@ -12,7 +12,7 @@ from graphprof.trace.clock_log.fields import MEASURES
 from graphprof.trace.clock_log.rows import Rows
 from graphprof.trace.clock_log.table import GpuLabels, LogTable
 from graphprof.trace.files.limits import Refusal
-from graphprof.trace.files.source import StrPath, opened
+from graphprof.trace.files.source import Source, StrPath, opened
 from graphprof.trace.model import Floats, Ints, Notice
 
 _COARSEST = 2 * SECOND  # a clock that ticks more slowly cannot be lined up with kernels
@@ -62,7 +62,7 @@ def read_log(path: StrPath, record_with: str = fields.NVIDIA_SMI) -> Log:
             own_values = {name: column.take(own[order]) for name, column in values.items()}
             gpus.append(GpuSeries(int(labels.number or place), labels.uuid, labels.name, own_times, own_values))
         rows.skipped += len(samples) - sum(len(gpu.times[0]) for gpu in gpus)  # they do not say which GPU they are of
-        return Log(os.fspath(path), gpus, period, zoned, table.host, source.modified_ns, _notices(path, rows))
+        return Log(os.fspath(path), gpus, period, zoned, table.host, source.modified_ns, _notices(path, rows, source))
 
 
 def _by_gpu(labels: list[GpuLabels], label: Ints, samples: Ints, times: Ints) -> Iterator[tuple[GpuLabels, Ints]]:
@@ -132,8 +132,10 @@ def _spread(time: Ints, record_with: str) -> Ints:
     return ((place + 0.5) / full * min(tick, _COARSEST)).astype(np.int64)
 
 
-def _notices(path: StrPath, rows: Rows) -> list[Notice]:
+def _notices(path: StrPath, rows: Rows, source: Source) -> list[Notice]:
     notices = []
+    if source.fault:
+        notices.append(Notice("log_rows_skipped", f"Rows of {path} may be missing: {source.fault}."))
     if rows.skipped:
         notices.append(Notice("log_rows_skipped", f"Skipped {count(rows.skipped, 'unreadable row')} of {path}."))
     if rows.headerless:

@@ -75,7 +75,7 @@ class Rows:
                 elif self._take_header(line := lines.text(done)) or self._partial or not self._starts_bare(line):
                     self._lines_done += 1
         if not self._last_row:
-            raise Refusal(self._why_empty())
+            raise Refusal(self._source.fault or self._why_empty())
 
     def _batch(self, header: Header, lines: Cells, ended: bool) -> RowBatch:
         """These lines, up to and including any that changes the header."""

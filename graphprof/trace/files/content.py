@@ -5,7 +5,7 @@ import re
 from enum import Enum, auto
 
 from graphprof.common.errors import InputError
-from graphprof.trace.files.source import Source, StrPath, opened
+from graphprof.trace.files.source import Source, StrPath, opened, unpacked_name
 
 SQLITE_MAGIC = b"SQLite format 3\0"
 JSON_START = re.compile(rb'\s*(?:\{\s*(?:["}]|\Z)|\[\s*(?:[{\[\]]|\Z))')
@@ -53,11 +53,13 @@ def content_at(path: StrPath) -> Content:
 
 def looks_like_trace(path: StrPath) -> bool:
     """Whether a file found in a folder is a trace, or was meant to be one and should be named if it is not."""
-    name = os.path.basename(path).lower().removesuffix(".gz")
+    name = unpacked_name(path)
     if not os.path.isfile(path) or name.startswith("."):
         return False
     if name == "perfetto_trace.json":  # JAX's copy of the trace beside it
-        return not any(other.endswith(".trace.json.gz") for other in os.listdir(os.path.dirname(path) or "."))
+        return not any(
+            unpacked_name(other).endswith(".trace.json") for other in os.listdir(os.path.dirname(path) or ".")
+        )
     if name.endswith(".nsys-rep"):
         return not os.path.exists(os.path.splitext(path)[0] + ".sqlite")
     if name.endswith(".trace.json"):

@@ -5,6 +5,8 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+from graphprof.trace.files.source import unpacked_name
+
 
 class _Kind(NamedTuple):
     content: bytes  # a pattern for the start of the file
@@ -56,7 +58,6 @@ _KINDS = (
     ),
     _Kind(rb"PK\x03\x04", (), "a zip archive. Unpack it: unzip {file}"),
     _Kind(rb".{257}ustar", (), "a tar archive. Unpack it: tar xf {file}"),
-    _Kind(rb"\x28\xb5\x2f\xfd", (), "compressed with Zstandard. Unpack it: zstd -dc {file} > {json}"),
     _Kind(rb"\xfd7zXZ\0", (), "compressed with xz. Unpack it: xz -dc {file} > {json}"),
     _Kind(rb"BZh\d", (), "compressed with bzip2. Unpack it: bzip2 -dc {file} > {json}"),
     _Kind(rb"\x80[\x02-\x05]", (), "a Python pickle, such as a memory snapshot. Use export_chrome_trace() instead"),
@@ -79,7 +80,7 @@ _KINDS = (
 def explain(path: str, head: bytes) -> str | None:
     """The cause of refusal for a file that starts with `head`, if it is of a known kind."""
     kind = next((kind for kind in _KINDS if re.match(kind.content, head, re.DOTALL)), None)
-    kind = kind or next((kind for kind in _KINDS if path.lower().removesuffix(".gz").endswith(kind.suffixes)), None)
+    kind = kind or next((kind for kind in _KINDS if unpacked_name(path).endswith(kind.suffixes)), None)
     if kind is None:
         return None
     file = f"./{path}" if path.startswith("-") else path

@@ -3,7 +3,7 @@
 MAX_DEPTH = 500  # real events nest about 5 levels; Python's own stack gives out near 1,000
 MAX_EVENT_BYTES = 64 << 20  # also for the metadata on either side of the events; real ones stay under a few MB
 MAX_UNPACKED_BYTES = 64 << 30
-MAX_GZIP_RATIO = 200  # real traces shrink 10 to 35 times, and deflate tops out at 1,032
+MAX_PACKING_RATIO = 200  # real traces shrink 10 to 35 times
 RATIO_FREE_BYTES = 100 << 20  # below this, any ratio is cheap to read
 
 

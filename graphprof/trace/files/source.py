@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 from graphprof.common.errors import InputError
-from graphprof.trace.files import gunzip, limits
+from graphprof.trace.files import gunzip, limits, unzstd
 
 Progress = Callable[[int, int], None]
 StrPath = str | os.PathLike[str]
@@ -18,15 +18,15 @@ StrPath = str | os.PathLike[str]
 BLOCK_BYTES = 1 << 21  # smaller blocks pay numpy's cost per call too often, and larger ones are no faster
 HEAD_BYTES = 4096  # enough to tell any format
 _PACKED_READ_BYTES = 1 << 17  # at the usual ratio this unpacks to one block, with no small remainder
-_USUAL_GZIP_RATIO = 14
-_MAX_GZIP_LAYERS = 2  # a download of a .gz file is sometimes packed once more
+_USUAL_PACKING_RATIO = 14
+_MAX_LAYERS = 2  # a download of a .gz file is sometimes packed once more
 
 
 class Source:
     """Iterating gives the unpacked bytes, once. `head` is their start, and `text()` gives them as UTF-8."""
 
     def __init__(self, file: BinaryIO, progress: Progress | None = None) -> None:
-        self._layers: list[gunzip.Gunzip] = []
+        self._layers: list[gunzip.Gunzip | unzstd.Unzstd] = []
         status = os.fstat(file.fileno())
         self.modified_ns = status.st_mtime_ns
         self.size = status.st_size
@@ -35,10 +35,15 @@ class Source:
         if self.size > limits.MAX_UNPACKED_BYTES:
             raise limits.too_large()
         self.head, self._blocks = _peek(self._read(file, progress))
-        while self.head.startswith(gunzip.MAGIC) and len(self._layers) < _MAX_GZIP_LAYERS:
-            rereadable = file.seekable() and not self._layers
-            again = functools.partial(self._read, file, None, again=True) if rereadable else None
-            self._layers.append(gunzip.Gunzip(self._blocks, again, BLOCK_BYTES))
+        while len(self._layers) < _MAX_LAYERS:
+            if self.head.startswith(gunzip.MAGIC):
+                rereadable = file.seekable() and not self._layers
+                again = functools.partial(self._read, file, None, again=True) if rereadable else None
+                self._layers.append(gunzip.Gunzip(self._blocks, again, BLOCK_BYTES))
+            elif unzstd.MAGIC.match(self.head):
+                self._layers.append(unzstd.Unzstd(self._blocks, BLOCK_BYTES))
+            else:
+                break
             self.head, self._blocks = _peek(iter(self._layers[-1]))
         self.encoding = json.detect_encoding(self.head)
 
@@ -50,11 +55,13 @@ class Source:
             held.append(block)
             if total > limits.MAX_UNPACKED_BYTES:
                 raise limits.too_large()
-            if total <= limits.MAX_GZIP_RATIO * self.done:
+            if total <= limits.MAX_PACKING_RATIO * self.done:
                 yield from held
                 held = []
             elif total > limits.RATIO_FREE_BYTES:
-                raise limits.Refusal(f"it unpacks to over {limits.MAX_GZIP_RATIO} times its size, which no trace does")
+                raise limits.Refusal(
+                    f"it unpacks to over {limits.MAX_PACKING_RATIO} times its size, which no trace does"
+                )
         yield from held
 
     @property
@@ -63,12 +70,12 @@ class Source:
 
     @property
     def fault(self) -> str | None:
-        """What was wrong with the gzip stream, so far."""
+        """What was wrong with the compressed stream, so far."""
         return next((layer.fault for layer in self._layers if layer.fault), None)
 
     @property
     def likely_bytes(self) -> int:
-        return self.size * (_USUAL_GZIP_RATIO if self.packed else 1)
+        return self.size * (_USUAL_PACKING_RATIO if self.packed else 1)
 
     def expect_only(self, file_bytes: int) -> None:
         """Report progress as complete at this point, because another process reads the rest."""
@@ -104,6 +111,11 @@ class Source:
             yield block
             if not self.packed:
                 size = BLOCK_BYTES
+
+
+def unpacked_name(path: StrPath) -> str:
+    """A file's name in lower case, without the suffix of its compression."""
+    return os.path.basename(path).lower().removesuffix(".gz").removesuffix(".zst")
 
 
 @contextlib.contextmanager

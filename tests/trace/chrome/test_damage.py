@@ -1,3 +1,4 @@
+import functools
 import gzip
 import json
 import random
@@ -12,6 +13,7 @@ from trace_files import codes, contents, host, kernel, read_bytes, rows, steps, 
 
 import graphprof
 from graphprof import InputError
+from graphprof.common.zstd import zstd
 from graphprof.trace.files import limits
 
 BLOCKS = (61, 1000, 1 << 20)
@@ -192,6 +194,45 @@ class TestGzip:
         assert (len(trace.work), trace.warnings) == (3, ())
 
 
+class TestZstd:
+    CONTENT = text(steps(900))
+
+    @pytest.mark.parametrize("block", [700, 1 << 21])
+    @pytest.mark.parametrize(
+        "pack",
+        [
+            zstd.compress,
+            lambda data: b"".join(zstd.compress(data[at : at + 5000]) for at in range(0, len(data), 5000)),
+            lambda data: b"\x50\x2a\x4d\x18\4\0\0\0size" + zstd.compress(data),
+            lambda data: gzip.compress(zstd.compress(data)),
+            lambda data: streamed(data, {zstd.CompressionParameter.window_log: 30}),
+        ],
+        ids=["one frame", "many frames", "pzstd", "gzipped again", "long window"],
+    )
+    def test_it_reads_as_the_plain_file_does(self, tmp_path, pack, block):
+        trace = read_bytes(tmp_path, pack(self.CONTENT), block)
+        assert (contents(trace), trace.warnings) == (contents(read_bytes(tmp_path, self.CONTENT)), ())
+
+    def test_a_cut_stream_gives_all_that_it_holds(self, tmp_path):
+        packed = zstd.compress(self.CONTENT)
+        held = read_bytes(tmp_path, zstd.ZstdDecompressor().decompress(packed[:-50]))
+        trace = read_bytes(tmp_path, packed[:-50])
+        assert (len(trace.work), codes(trace)) == (len(held.work), ["truncated"])
+        assert "its zstd stream is cut off" in trace.warnings[0].message
+        with pytest.raises(InputError, match=r"trace\.json: its zstd stream is cut off"):
+            read_bytes(tmp_path, packed[:50])
+
+    def test_corruption_keeps_what_came_before(self, tmp_path):
+        trace = read_bytes(tmp_path, zstd.compress(self.CONTENT[: len(self.CONTENT) // 2]) + b"\xff" * 99)
+        assert (len(trace.work), codes(trace)) == (450, ["truncated"])
+        assert "its zstd stream is corrupt" in trace.warnings[0].message
+
+
+def streamed(data, options):
+    packer = zstd.ZstdCompressor(options=options)
+    return packer.compress(data) + packer.flush()
+
+
 def test_a_second_trace_in_the_file_is_reported(tmp_path):
     trace = read_bytes(tmp_path, gzip.compress(text(steps(2))) + gzip.compress(text(steps(5))))
     assert (len(trace.work), codes(trace)) == (2, ["second_trace"])
@@ -270,12 +311,13 @@ class TestLimits:
         assert (len(trace.work), trace.warnings) == (3, ())
 
     @pytest.mark.slow
-    def test_a_gzip_bomb_is_refused(self, tmp_path, monkeypatch):
+    @pytest.mark.parametrize("pack", [gzip.compress, zstd.compress])
+    def test_a_bomb_is_refused(self, tmp_path, monkeypatch, pack):
         monkeypatch.setattr(limits, "RATIO_FREE_BYTES", 1 << 20)
         with pytest.raises(InputError, match="over 200 times its size"):
-            read_bytes(tmp_path, gzip.compress(b"[") + gzip.compress(b"{}," * (1 << 20)) * 100)
+            read_bytes(tmp_path, pack(b"[") + pack(b"{}," * (1 << 20)) * 100)
 
-    @pytest.mark.parametrize("pack", [bytes, gzip.compress])
+    @pytest.mark.parametrize("pack", [bytes, gzip.compress, zstd.compress])
     def test_unpacked_size(self, tmp_path, monkeypatch, pack):
         monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 10_000)
         with pytest.raises(InputError, match="the limit; record fewer steps"):
@@ -318,10 +360,14 @@ def test_one_fault_costs_at_most_one_kernel(tmp_path_factory, place, length, jun
 
 @pytest.mark.slow
 @settings(max_examples=200)
-@given(edits=EDITS, packed=st.booleans(), cut=st.none() | st.integers(0, len(SOUND)))
-def test_any_corruption_gives_a_report_that_adds_up_or_a_refusal(tmp_path_factory, edits, packed, cut):
+@given(
+    edits=EDITS,
+    pack=st.sampled_from([bytes, functools.partial(gzip.compress, mtime=0), zstd.compress]),
+    cut=st.none() | st.integers(0, len(SOUND)),
+)
+def test_any_corruption_gives_a_report_that_adds_up_or_a_refusal(tmp_path_factory, edits, pack, cut):
     path = tmp_path_factory.getbasetemp() / "corrupt.json"
-    path.write_bytes(edited(gzip.compress(SOUND, mtime=0) if packed else SOUND, edits)[:cut])
+    path.write_bytes(edited(pack(SOUND), edits)[:cut])
     try:
         report = graphprof.analyze(path).to_dict()
     except InputError as error:

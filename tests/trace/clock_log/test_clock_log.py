@@ -11,6 +11,7 @@ from trace_files import attach, codes
 from graphprof import InputError
 from graphprof.common.record import GpuRecord, SessionRecord
 from graphprof.common.units import MS, SECOND
+from graphprof.common.zstd import zstd
 from graphprof.trace.clock_log.fields import NVIDIA_SMI
 from graphprof.trace.clock_log.log import read_log
 from graphprof.trace.read import read_trace
@@ -107,6 +108,7 @@ SAME_LOG = {
     "PowerShell": lambda smi: smi.replace("\n", "\r\n").encode("utf-16"),
     "old Mac": lambda smi: smi.replace("\n", "\r"),
     "gzip": lambda smi: gzip.compress(smi.encode()),
+    "zstd": lambda smi: zstd.compress(smi.encode()),
     "tabs": lambda smi: smi.replace(", ", "\t"),
     "newest first": lambda smi: lines(smi.splitlines()[0], cells(smi)[::-1]),
     "one column": lambda smi: "".join(f'"{line}"\n' for line in smi.splitlines()),
@@ -120,6 +122,15 @@ def test_as_people_save_it(join, smi, form):
     joined = join(SAME_LOG[form](smi))
     assert_same(joined.clocks[0], join(smi).clocks[0])
     assert joined.warnings == ()
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, zstd.compress])
+def test_a_compressed_log_that_is_cut_off_says_so(join, smi, pack):
+    packed = pack(smi.encode())
+    [warning] = join(packed + packed[:12]).warnings
+    assert (warning.code, warning.message.endswith("stream is cut off.")) == ("log_rows_skipped", True)
+    with pytest.raises(InputError, match=r"clock\.csv: its \w+ stream is cut off"):
+        join(packed[:12])
 
 
 TIME_FORMS = {

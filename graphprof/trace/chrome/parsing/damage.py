@@ -21,7 +21,7 @@ class Damage:
     cut: bool = False
     bad_metadata: bool = False
     second_trace: bool = False
-    gzip_fault: str = ""
+    packing_fault: str = ""
     # Profilers write each kind of event in about the order of time, so dropped events lie between their neighbours.
     around_drops: list[bytes | None] = field(default_factory=list)  # `ts` values in file order, with None for a drop
 
@@ -54,12 +54,12 @@ class Damage:
         found = {}
         if self.cut:
             found["truncated"] = (
-                f"The file ends early{f' ({self.gzip_fault})' if self.gzip_fault else ''}: kept the"
+                f"The file ends early{f' ({self.packing_fault})' if self.packing_fault else ''}: kept the"
                 f" {count(self.events, 'whole event')} in it. Let the profiler finish writing, or copy the file again."
             )
-        elif self.gzip_fault:
+        elif self.packing_fault:
             found["damaged_gzip"] = (
-                f"Read {count(self.events, 'event')}, but {self.gzip_fault}, so some may be wrong or missing."
+                f"Read {count(self.events, 'event')}, but {self.packing_fault}, so some may be wrong or missing."
                 " Copy the file again."
             )
         if self.repaired:

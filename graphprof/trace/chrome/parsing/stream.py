@@ -56,7 +56,7 @@ class EventStream:
                 yield batch
         except RecursionError:
             raise limits.too_deep() from None
-        self.damage.gzip_fault = self._source.fault or self.damage.gzip_fault
+        self.damage.packing_fault = self._source.fault or self.damage.packing_fault
 
     def skip(self, file_bytes: int) -> int | None:
         """Jump to where an event seems to end, past this much of the file, and return that offset in the text."""
