@@ -84,8 +84,8 @@ def notes(trace: Trace, devices: Sequence[DeviceReport]) -> tuple[str, ...]:
 def warnings(activity: HostActivity, without_work: Ints, devices: Sequence[DeviceReport]) -> tuple[Notice, ...]:
     trace = activity.trace
     if not devices:
-        return (_no_gpu_work(trace, without_work),)
-    found = [*_replays_remain(trace, devices), *_missing_work(activity, without_work)]
+        return (*_cut_short(trace), _no_gpu_work(trace, without_work))
+    found = [*_cut_short(trace), *_replays_remain(trace, devices), *_missing_work(activity, without_work)]
     if not any(notice.code in ("buffer_full", "truncated") for notice in trace.warnings):
         filled = trace.record.gpu_buffer_filled if trace.record else None
         if filled:
@@ -93,6 +93,15 @@ def warnings(activity: HostActivity, without_work: Ints, devices: Sequence[Devic
         elif filled is None:
             found += _buffer_full(activity)
     return tuple(found)
+
+
+def _cut_short(trace: Trace) -> Iterator[Notice]:
+    if trace.record and trace.record.cut_at_bytes:
+        yield Notice(
+            "cut_at_budget",
+            f"The recording ended early, at its budget of about {trace.record.cut_at_bytes >> 20:,} MB of the job's "
+            "memory, so the trace holds only the start. Choose what to record with steps=, or --delay and --duration.",
+        )
 
 
 def _no_gpu_work(trace: Trace, without_work: Ints) -> Notice:

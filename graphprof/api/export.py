@@ -14,13 +14,14 @@ import msgspec
 
 from graphprof.api.analyze import Logs, request_of
 from graphprof.api.inputs.gather import gather
-from graphprof.api.outputs import PERFETTO_NAMES, check_output
+from graphprof.api.outputs import JSON_EXPORT, PERFETTO_EXPORT, check_output
 from graphprof.common.errors import GraphprofWarning, InputError
 from graphprof.common.files import staged
 from graphprof.common.record import COUNTER_CATEGORY, OVERLAY_CATEGORY
 from graphprof.export import chrome, columns, pftrace
 from graphprof.export.events import Entry, Track, parsed
 from graphprof.export.marks import JSON_MARK, PFTRACE_MARK
+from graphprof.export.metadata import needed
 from graphprof.export.names import NAME_CATEGORY, named
 from graphprof.export.overlay import is_from_log, overlay
 from graphprof.export.spool import Spool
@@ -32,6 +33,7 @@ from graphprof.trace.files.source import Progress, StrPath
 from graphprof.trace.model import Trace
 from graphprof.trace.read import original_events
 
+PERFETTO_NAMES = (".pftrace", ".perfetto-trace")
 _JSON_NAMES = (".json", ".json.gz")
 _GZIP_LEVEL = 3  # the highest of zlib's fast levels
 _WRITE_BYTES = 1 << 20  # gzip is slow when it is given one event at a time
@@ -68,7 +70,7 @@ def check_export(path: StrPath, inputs: Iterable[StrPath], *, force: bool) -> No
         pftrace.protos()
     elif not name.endswith(_JSON_NAMES):
         raise InputError(path, "the name must end in .pftrace, .json or .json.gz, which chooses the format")
-    check_output(path, inputs, force=force)
+    check_output(path, PERFETTO_EXPORT if name.endswith(PERFETTO_NAMES) else JSON_EXPORT, inputs, force=force)
 
 
 def write_trace(
@@ -116,7 +118,7 @@ def _events(trace: Trace) -> Iterator[tuple[Iterable[Entry], Callable[[], dict[s
         return entry.category == NAME_CATEGORY or not entry.category.startswith(OVERLAY_CATEGORY)
 
     with original_events(trace.path) as originals:
-        yield filter(is_kept, parsed(originals, floor=trace.format == "jax")), lambda: originals.metadata
+        yield filter(is_kept, parsed(originals, floor=trace.format == "jax")), lambda: needed(originals.metadata)
 
 
 def _host_test(trace: Trace) -> Callable[[Track], bool]:

@@ -9,9 +9,9 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from graphprof.capture import cuda
-from graphprof.capture.session import other_profilers
+from graphprof.capture.profiler import owner
 from graphprof.capture.session.cycle import Settings, check_flag
-from graphprof.capture.session.recorder import Recorder
+from graphprof.capture.session.recorder import Recorder, Urge
 from graphprof.common.errors import GraphprofError
 from graphprof.common.record import SwitchStatus
 from graphprof.common.units import count
@@ -70,7 +70,7 @@ class Session:
         self._recorder.step()
 
     def __enter__(self) -> "Session":
-        with other_profilers.lock:
+        with owner.lock:
             if not self._depth:
                 self._start(all_threads=False)
             self._depth += 1
@@ -86,7 +86,7 @@ class Session:
     def _start(self, *, all_threads: bool) -> None:
         if not self._enabled:
             return
-        with other_profilers.lock:
+        with owner.lock:
             if self._recorder.is_open:
                 warn("This graphprof session is already running, and carries on.")
                 return
@@ -109,7 +109,7 @@ class Session:
     @property
     def paths(self) -> list[Path]:
         """The traces saved so far, one for each cycle."""
-        self._recorder.catch_up()
+        self._recorder.catch_up(Urge.ASKED)
         return [*self._earlier_paths, *self._recorder.paths]
 
     @property

@@ -10,7 +10,8 @@ from graphprof.analysis.compare.totals import step_times
 from graphprof.api.compare import compare
 from graphprof.api.session import Session, session
 from graphprof.api.switching import no_graphs
-from graphprof.capture import cuda, profilers
+from graphprof.capture import cuda
+from graphprof.capture.profiler import presence
 from graphprof.capture.session.synchronized_steps import median_step_ns
 from graphprof.common.errors import GraphprofError
 from graphprof.results.comparison import Comparison
@@ -39,7 +40,7 @@ def twin(
     if "schedule" in profiler_options:
         raise TypeError("twin() sets the schedule itself: use steps= and warmup=")
     torch = cuda.import_torch("graphprof.twin()")
-    if live.is_held() or profilers.running():
+    if live.is_held() or presence.running():
         raise GraphprofError("twin() needs replay on and the profiler free: call it outside any session or profile.")
     if not torch.cuda.is_available():
         raise GraphprofError("twin() needs a GPU, and torch sees none. `graphprof doctor` says why.")

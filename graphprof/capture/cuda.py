@@ -1,6 +1,5 @@
 """What the process has already done with CUDA. Asking never initialises it, nor puts a context on another GPU."""
 
-import contextlib
 import ctypes
 import functools
 import sys
@@ -87,21 +86,20 @@ def record_event() -> Any:
     return event
 
 
-def synchronize_current() -> None:
-    """Wait for torch's current GPU. A CUDA error is left for the program to find."""
-    with contextlib.suppress(RuntimeError):
-        if torch := _torch_on_current_device():
-            torch.cuda.synchronize()
+def drain() -> bool:
+    """Wait for this process's GPUs, unless that would break a capture. A CUDA error is left for the program to find."""
+    try:
+        if capturing():
+            return False
+        synchronize()
+    except RuntimeError:
+        return False
+    return True
 
 
 def drains_within(seconds: float) -> bool:
     """Whether the GPUs finish this process's work in time. A collective whose peer has died never finishes."""
-
-    def wait() -> None:
-        with contextlib.suppress(RuntimeError):
-            synchronize()
-
-    waiter = threading.Thread(target=wait, name="graphprof: wait for the GPU", daemon=True)
+    waiter = threading.Thread(target=drain, name="graphprof: wait for the GPU", daemon=True)
     waiter.start()
     waiter.join(seconds)
     return not waiter.is_alive()

@@ -11,7 +11,7 @@ from graphprof.api.analyze import request_of
 from graphprof.api.inputs.gather import gather
 from graphprof.api.inputs.timelines import with_evidence
 from graphprof.api.inputs.workers import dask_executor
-from graphprof.api.outputs import check_output
+from graphprof.api.outputs import PAGE, check_output
 from graphprof.cli import gates, output
 from graphprof.results.report import Report
 
@@ -48,7 +48,7 @@ def command(
     output.check_one_format(as_json, markdown)
     request = request_of(logs, steps, between, within)
     if html is not None:
-        check_output(html, [*paths, *logs], force=force)
+        check_output(html, PAGE, [*paths, *logs], force=force)
     cluster = dask_executor(scheduler) if scheduler else contextlib.nullcontext()
     with cluster as executor, output.progress_bar("Reading") as progress:
         report = gather(paths, request, executor=executor, progress=progress)

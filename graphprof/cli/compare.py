@@ -3,7 +3,7 @@
 import click
 
 from graphprof.api.compare import compare
-from graphprof.api.outputs import check_output
+from graphprof.api.outputs import PAGE, check_output
 from graphprof.cli import output
 
 
@@ -26,7 +26,7 @@ def command(
     """
     given = [graphed] if eager is None else [graphed, eager]
     if html is not None:
-        check_output(html, given, force=force)
+        check_output(html, PAGE, given, force=force)
     if named is not None:
         from graphprof.api import export
 

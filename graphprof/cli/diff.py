@@ -7,7 +7,7 @@ import click
 from graphprof.analysis.gate import judge_diff
 from graphprof.api.analyze import request_of
 from graphprof.api.diff import compare_runs
-from graphprof.api.outputs import check_output
+from graphprof.api.outputs import PAGE, check_output
 from graphprof.cli import gates, output
 
 
@@ -45,7 +45,7 @@ def command(
     output.check_one_format(as_json, markdown)
     request = request_of(logs, steps, between, within)
     if html is not None:
-        check_output(html, [before, after, *logs], force=force)
+        check_output(html, PAGE, [before, after, *logs], force=force)
     with output.progress_bar("Reading") as progress:
         diff, inputs = compare_runs(before, after, request, progress)
     if limit is not None:

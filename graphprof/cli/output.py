@@ -44,7 +44,7 @@ telemetry_option = click.option(
     help="A clock log taken beside the trace, such as nvidia-smi's CSV. Repeat it for each node.",
 )
 markdown_option = click.option("--markdown", is_flag=True, help="Print the result as Markdown, for a pull request.")
-force_option = click.option("--force", is_flag=True, help="Replace an output even if it is a recorded trace.")
+force_option = click.option("--force", is_flag=True, help="Replace a file that graphprof did not write as this output.")
 verbose_option = click.option("-v", "--verbose", is_flag=True, help="Show everything, not one screen.")
 
 

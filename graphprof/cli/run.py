@@ -113,7 +113,7 @@ def command(
         click.echo(shell_line(launch.env, launch.argv))
         return 0
     try:
-        return _become(launch)
+        return _become(launch, on_signal=bool(options.trace and options.trace.on_signal))
     except (OSError, ValueError) as error:
         found = not isinstance(error, FileNotFoundError | ValueError)
         cause = getattr(error, "strerror", None) if found else "command not found"
@@ -144,13 +144,16 @@ def _make_folder(folder: str) -> None:
         raise InputError(folder, "cannot be written to")
 
 
-def _become(launch: Launch) -> int:
+def _become(launch: Launch, *, on_signal: bool) -> int:
     """Replace this process, so that stdin, signals, the process id and the exit status are the command's own."""
     environ = {**os.environ, **launch.env}
     if sys.platform == "win32":  # where exec starts another process and returns at once
         return subprocess.call(launch.argv, env=environ)
     # Python ignores these two, and the command would inherit that.
-    handlers = {number: signal.signal(number, signal.SIG_DFL) for number in (signal.SIGPIPE, signal.SIGXFSZ)}
+    actions: dict[int, signal.Handlers] = dict.fromkeys((signal.SIGPIPE, signal.SIGXFSZ), signal.SIG_DFL)
+    if on_signal and RECORD_SIGNAL is not None:  # or it would end a shell script, or any launcher that is not Python
+        actions[RECORD_SIGNAL] = signal.SIG_IGN
+    handlers = {number: signal.signal(number, action) for number, action in actions.items()}
     try:
         os.execvpe(launch.argv[0], launch.argv, environ)
     finally:

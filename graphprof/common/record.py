@@ -73,3 +73,4 @@ class SessionRecord(msgspec.Struct, frozen=True):
     unprofiled_step_ns: int | None = None
     graph_skips: tuple[str, ...] = ()  # Inductor's reasons for not using a CUDA graph, each once
     captured_graphs: CapturedGraphs | None = None  # from attach(graphs=True)
+    cut_at_bytes: int | None = None  # the memory that the recording held, where its budget ended it early

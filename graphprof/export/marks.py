@@ -1,9 +1,8 @@
-"""How an export begins, so that a later command can tell it from a recording that cannot be made again."""
+"""How an export begins, so that a later command can tell it from a file that cannot be made again."""
 
 from graphprof.trace.files.content import EXPORT_KEY
 
 JSON_MARK = {EXPORT_KEY: b"1"}
-OVERLAY_TITLE = "graphprof: GPU "  # and its number: the process that holds our tracks
 
 _TRACK_UUID = b"\x08" + b"\xff" * 7 + b"\x7f"  # field 1, and a number that no real track of an export reaches
 
@@ -15,5 +14,4 @@ def _field(tag: bytes, payload: bytes) -> bytes:
 
 # A track with no events, which Perfetto does not draw: Trace.packet > track_descriptor > uuid and name. The bytes
 # are spelled out since the `perfetto` package is optional.
-PFTRACE_START = b"\x0a"  # the tag of a packet, with which every Perfetto trace begins
-PFTRACE_MARK = _field(PFTRACE_START, _field(b"\xe2\x03", _TRACK_UUID + _field(b"\x12", EXPORT_KEY.encode())))
+PFTRACE_MARK = _field(b"\x0a", _field(b"\xe2\x03", _TRACK_UUID + _field(b"\x12", EXPORT_KEY.encode())))

@@ -9,7 +9,6 @@ import numpy as np
 from graphprof.common.record import COUNTER_CATEGORY, COUNTERS, OVERLAY_CATEGORY
 from graphprof.common.units import US
 from graphprof.export.events import Entry, made, title
-from graphprof.export.marks import OVERLAY_TITLE
 from graphprof.results.causes import BY_KEY, MEANINGS
 from graphprof.results.evidence import DeviceEvidence, Evidence
 from graphprof.results.regions import region_text
@@ -31,7 +30,7 @@ def overlay(report: TraceReport, evidence: Evidence) -> Iterator[Entry]:
         columns = evidence.devices[device.id]
         # The export keeps the file's own times, and the overlay must lie over its kernels.
         shift = evidence.trace.gpu_shift_ns.get(device.id, 0)
-        yield title("process", (pid, pid), f"{OVERLAY_TITLE}{device.id}", OVERLAY_CATEGORY)
+        yield title("process", (pid, pid), f"graphprof: GPU {device.id}", OVERLAY_CATEGORY)
         for tid, (name, slices) in enumerate(_tracks(report, device, columns).items(), pid + 1):
             if slices:
                 yield title("thread", (pid, tid), name, OVERLAY_CATEGORY)

@@ -11,6 +11,14 @@ from graphprof.switches.held_switch import HeldSwitch
 from graphprof.switches.imports import imported
 
 WHY = "Switching one rank alone could hang a collective. If every rank switches at the same step, pass all_ranks=True."
+# The variables of a process's rank and of the job's size. mpirun may run inside a Slurm job, so Slurm's come last. Its
+# step's size is asked for, since a batch script has the job's even where it starts only one process.
+_LAUNCHERS = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+USUAL_RANKS_ON_A_HOST = 8  # one for each GPU of a server
 
 
 def could_hang(switch: HeldSwitch, world_size: int | None = None) -> bool:
@@ -30,8 +38,20 @@ def own_rank() -> int | None:
     """This process's rank by torch, or by the launcher's variable until torch knows it. None outside such a job."""
     if distributed := _joined():
         return int(distributed.get_rank())
-    rank = os.environ.get("RANK", "")
-    return int(rank) if rank.isdecimal() else None
+    if (rank := _number("RANK")) is not None:
+        return rank
+    # These launchers also start single processes, which they number 0 but which are no ranks.
+    return next((_number(rank) for rank, size in _LAUNCHERS if _number(rank) or (_number(size) or 1) > 1), None)
+
+
+def ranks_on_this_host() -> int:
+    sizes = map(_number, ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_NTASKS_PER_NODE"))
+    return next(filter(None, sizes), None) or min(joined_world_size() or 1, USUAL_RANKS_ON_A_HOST)
+
+
+def _number(variable: str) -> int | None:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdecimal() else None
 
 
 def joined_world_size() -> int | None:

@@ -2,11 +2,17 @@
 
 import re
 
+from graphprof.views.privacy import scrubbed
+
 _NAMESPACE = re.compile(r"(\(anonymous namespace\)|\b\w+)::")
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a name cannot move the cursor, recolour or reorder the line."""
+    """Spell out control characters, so that a name cannot move the cursor, recolour or reorder the line.
+
+    Every view puts its text through this, so it is also where a view for sharing loses what is private.
+    """
+    text = scrubbed(text)
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -10,7 +10,6 @@ import sys
 import pytest
 
 from graphprof.cli.main import main
-from graphprof.export.marks import PFTRACE_MARK
 
 GRAPHPROF = shlex.join([sys.executable, "-m", "graphprof"])
 
@@ -35,21 +34,35 @@ def test_a_recording_is_replaced_only_with_force(samples, tmp_path, capsys, comm
     words = [command, flag, name, str(samples / "decode-capture.json.gz")]
 
     assert main(words) == 2
-    assert f"{name}: is a trace that graphprof did not export" in capsys.readouterr().err
+    assert f"{name}: exists, and is not" in capsys.readouterr().err
     assert (tmp_path / name).read_bytes() == recording
     assert main([*words, "--force"]) == 0
     assert (tmp_path / name).read_bytes() != recording
 
 
-@pytest.mark.parametrize(("name", "mark"), [("e.json", b'"graphprof_export": 1,'), ("e.pftrace", PFTRACE_MARK)])
-def test_an_export_of_the_first_release_is_replaced(trace, tmp_path, name, mark):
-    assert main(["export", trace, "-o", name]) == 0
-    marked = (tmp_path / name).read_bytes()
-    assert mark in marked
-    (tmp_path / name).write_bytes(marked.replace(mark, b""))
+@pytest.mark.parametrize(
+    ("command", "flag", "name", "content"),
+    [
+        ("analyze", "--html", "train.py", "print(1)"),
+        ("analyze", "--html", "index.html", "<!doctype html><title>mine</title>"),
+        ("export", "-o", "config.json", '{"lr": 0.1}'),
+        ("export", "-o", "baseline.json", '{"schema_version": 1, "traces": []}'),
+        ("export", "-o", "notes.pftrace", "notes"),
+    ],
+)
+def test_only_the_same_kind_of_output_is_replaced_unasked(trace, tmp_path, capsys, command, flag, name, content):
+    (tmp_path / name).write_text(content)
 
-    assert main(["export", trace, "-o", name]) == 0
-    assert (tmp_path / name).read_bytes() == marked
+    assert main([command, trace, flag, name]) == 2
+    assert f"{name}: exists, and is not" in capsys.readouterr().err and (tmp_path / name).read_text() == content
+    assert [main([command, trace, flag, name, *force]) for force in (["--force"], [])] == [0, 0]
+
+
+def test_a_page_is_not_replaced_by_an_export(trace, tmp_path):
+    assert main(["analyze", trace, "--html", "page.html"]) == 0
+    os.rename("page.html", "page.json")
+
+    assert main(["export", trace, "-o", "page.json"]) == 2
 
 
 def test_force_never_replaces_an_input(trace, capsys):
@@ -79,12 +92,12 @@ def test_a_perfetto_recording_is_kept(trace, tmp_path):
 @pytest.mark.parametrize("mode", [0o600, 0o664])
 def test_a_rewritten_page_keeps_its_permissions(trace, tmp_path, mode):
     page = tmp_path / "page.html"
-    page.write_text("old")
+    page.touch()
     page.chmod(mode)
     os.utime(page, (0, 0))
 
     assert main(["analyze", trace, "--html", "page.html"]) == 0
-    assert (stat.S_IMODE(page.stat().st_mode), page.read_text() != "old") == (mode, True)
+    assert (stat.S_IMODE(page.stat().st_mode), page.read_text() != "") == (mode, True)
     assert page.stat().st_mtime > 0
 
 

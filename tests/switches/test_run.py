@@ -6,7 +6,7 @@ import sys
 import venv
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from graphprof.api.run import plan
@@ -115,12 +115,13 @@ def test_the_dry_run_line_works_when_pasted(capsys, tmp_path):
     assert not (tmp_path / "traces").exists()
 
 
-@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
-@given(st.lists(st.text("a -%'\"\\$`!*=\n\t\x1b\u202eé"), min_size=1, max_size=4))
-def test_any_words_survive_the_shell(words):
+@pytest.mark.parametrize("shell", [name for name in ("bash", "dash", "zsh") if shutil.which(name)])
+@example(words=["a\n", "\n\n"])
+@given(words=st.lists(st.text("a -%'\"\\$`!*=\n\t\x1b\u202eé"), min_size=1, max_size=4))
+def test_any_words_survive_the_shell(shell, words):
     line = shell_line({"A": words[0]}, ["sh", "-c", r'printf "%s\0" "$A" "$@"', "sh", *words])
     assert line.isprintable()
-    assert subprocess.check_output(["bash", "-c", line]).decode().split("\0")[:-1] == [words[0], *words]
+    assert subprocess.check_output([shell, "-c", line]).decode().split("\0")[:-1] == [words[0], *words]
 
 
 def test_the_user_s_sitecustomize_still_runs_once_in_each_descendant(tmp_path):

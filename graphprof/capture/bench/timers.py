@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from graphprof.capture import profilers
+from graphprof.capture import cuda
 from graphprof.capture.bench import gauge, pacing
 from graphprof.capture.nvml import Gpu
+from graphprof.capture.profiler import cupti, presence
 from graphprof.common.errors import GraphprofError
 from graphprof.common.paced_run import Sample
 from graphprof.common.units import MS, count, duration
@@ -113,13 +114,18 @@ class EventTimer:
 class GraphTimer(EventTimer):
     """Events round the replay of a graph of several calls, which leaves out the cost of launching them."""
 
-    def __init__(self, torch: Any, fn: Callable[[], object], gpu: Gpu, l2_filler: Any, pool: Any) -> None:
-        """Timers that are compared share a memory `pool`: where an output lies moves a short GEMM's time by 0.7%."""
+    def __init__(self, torch: Any, fn: Callable[[], object], gpu: Gpu, l2_filler: Any, shared_pool: Any) -> None:
+        """Timers that are compared share a memory pool: where an output lies moves a short GEMM's time by 0.7%."""
         super().__init__(torch, fn, gpu, l2_filler)
-        self._pool = pool
+        self._pool, self._shared_pool = torch.cuda.graph_pool_handle(), shared_pool
 
     def trial_ms(self) -> float:
-        self._warm = self._timed = self._capture(1).replay
+        graph = self._capture(1)
+        # In a shared pool, the other graphs would write over a tensor that the function keeps.
+        if self._shared_pool is not None and not _holds_tensors(self._torch, self._pool):
+            self._pool = self._shared_pool
+            graph = self._capture(1)
+        self._warm = self._timed = graph.replay
         return super().trial_ms()
 
     def plan(self, call_ms: float, burst_ms: float, calls_per_graph: int | None) -> None:
@@ -166,6 +172,11 @@ class GraphTimer(EventTimer):
 
 
 _capture_streams: dict[int, Any] = {}
+
+
+def _holds_tensors(torch: Any, pool: Any) -> bool:
+    segments = torch.cuda.memory_snapshot()
+    return any(segment["allocated_size"] for segment in segments if tuple(segment["segment_pool_id"]) == tuple(pool))
 
 
 def _capture_stream(torch: Any) -> Any:
@@ -218,7 +229,7 @@ class CuptiLog:
     """One profile of the bursts of any number of timers, since a process can run only one profiler at a time."""
 
     def __init__(self, torch: Any) -> None:
-        if profilers.running():
+        if presence.running():
             raise GraphprofError(
                 'mode="cupti" needs the profiler, which is in use. Use mode="events" or mode="graph", or call it '
                 "outside the session or torch profiler"
@@ -232,8 +243,13 @@ class CuptiLog:
     def recording(self) -> Iterator[None]:
         torch = self._torch
         self.gauge_pairs.clear()  # of the trial calls
-        with torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as profiler:
-            yield
+        profiler = torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True)
+        with contextlib.ExitStack() as after_stop, profiler:
+            try:
+                yield
+            finally:
+                if cuda.drain():
+                    after_stop.enter_context(cupti.detached_afterwards())
         device = torch.cuda.current_device()
         work = [
             (event.start_ns(), event.start_ns() + event.duration_ns(), event.name())
@@ -288,7 +304,7 @@ def open_timers(
         if log:
             timers = [CuptiTimer(torch, fn, gpu, filler, log) for fn in functions]
         elif mode == "graph":
-            pool = torch.cuda.graph_pool_handle()
+            pool = torch.cuda.graph_pool_handle() if len(functions) > 1 else None
             timers = [GraphTimer(torch, fn, gpu, filler, pool) for fn in functions]
         else:
             timers = [EventTimer(torch, fn, gpu, filler) for fn in functions]

@@ -11,15 +11,16 @@ import importlib
 import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import TYPE_CHECKING
 
-from graphprof.capture.child.alarm import Alarm
+from graphprof.capture import main_thread
 from graphprof.capture.child.options import TraceOptions
-from graphprof.capture.safety import uncompiled
-from graphprof.switches import registry
+from graphprof.switches import ranks, registry
 from graphprof.switches.command import commands
 from graphprof.switches.imports import ImportWatcher
 from graphprof.switches.switch_set import patch_on_import
@@ -31,6 +32,7 @@ if TYPE_CHECKING:  # it needs msgspec, which a launcher's Python may not have
 # Schedulers, Lightning and submitit take SIGUSR1 and SIGUSR2 to mean "requeue the job", so a real-time signal is
 # used where the system has them.
 RECORD_SIGNAL: int | None = signal.SIGRTMAX - 1 if hasattr(signal, "SIGRTMAX") else getattr(signal, "SIGUSR2", None)
+_SIGNALS = [RECORD_SIGNAL] if RECORD_SIGNAL else []
 
 # These reach the GPU without torch, so their import stands for their first use of it.
 _OTHER_GPU_LIBRARIES = ("quadrants", "jax", "cupy", "warp", "numba.cuda", "llama_cpp", "paddle")
@@ -46,18 +48,17 @@ class Tracer:
         self._say = say
         self._graphs = graphs
         self._all_ranks = all_ranks
-        self._alarm = Alarm()
         self._recorder: Recorder | None = None
         self._owner: int | None = None  # the process that has used a GPU
-        self._ready = False
-        self._windows = 0
+        self._why_no_window = "it used no GPU"
         self._is_script = _is_script()
 
     def install(self) -> None:
         if self._options.delay or self._options.duration:
-            self._alarm.install()
-        if self._options.on_signal and RECORD_SIGNAL is not None:
-            signal.signal(RECORD_SIGNAL, self._on_record_signal)
+            main_thread.allow_waking()
+        if self._options.on_signal:
+            # Every later thread inherits the block, so the signal interrupts none: `_serve_signals` waits for it.
+            signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         patch_on_import({"torch.cuda": self._await_cuda})
         ImportWatcher(lambda name: name in ("torch", *_OTHER_GPU_LIBRARIES), self._on_import).install()
         if self._is_script:
@@ -79,40 +80,62 @@ class Tracer:
     def _begin(self) -> None:
         if self._owner is not None:
             return
-        self._owner = os.getpid()
+        self._owner, self._why_no_window = os.getpid(), ""
         try:
             _import_profiler()
         except Exception as error:
             self._say(f"cannot record, which needs torch and graphprof installed for {sys.executable}: {error}")
             return
-        self._ready = True
-        if self._options.on_signal:
-            rank = f" (rank {os.environ['RANK']})" if "RANK" in os.environ else ""
-            self._say(
-                f"to record {self._options.duration:g} s of this process{rank}: kill -{RECORD_SIGNAL} {self._owner}"
-            )
-        elif self._options.delay:
-            self._alarm.set(self._options.delay, self._start)
+        options = self._options
+        if options.on_signal:
+            self._why_no_window = "it got no signal"
+            self._ignore_signals("it had not used a GPU yet")
+            _in_background(self._serve_signals)
+            rank = "" if ranks.own_rank() is None else f" (rank {ranks.own_rank()})"
+            self._say(f"to record {options.duration:g} s of this process{rank}: kill -{RECORD_SIGNAL} {self._owner}")
+        elif options.delay:
+            self._why_no_window = self._ended_too_soon()
+            _in_background(self._record_window)
         else:
             self._start()
+            if options.duration:
+                _in_background(self._close_window)
 
-    def _on_record_signal(self, _: int, frame: FrameType | None) -> None:
-        uncompiled(self._request_window)()
+    def _ended_too_soon(self) -> str:
+        return f"it ended before the delay of {self._options.delay:g} s did"
 
-    def _request_window(self) -> None:
-        if not self._ready or self._owner != os.getpid():
-            self._say(f"process {os.getpid()} ignores the signal: it has not used a GPU yet")
-        elif (self._recorder is not None and self._recorder.is_open) or self._alarm.pending is not None:
-            self._say(f"process {os.getpid()} ignores the signal: it is still recording the last window")
-        else:
-            self._alarm.set(self._options.delay, self._start)
+    def _serve_signals(self) -> None:
+        while True:
+            signal.sigwait(_SIGNALS)
+            self._why_no_window = self._why_no_window and self._ended_too_soon()
+            self._record_window()
+
+    def _ignore_signals(self, why: str) -> None:
+        while set(_SIGNALS) & signal.sigpending():
+            signal.sigwait(_SIGNALS)
+            self._say(f"process {os.getpid()} ignored a signal: {why}")
+
+    def _record_window(self) -> None:
+        time.sleep(self._options.delay)
+        main_thread.run(self._start, or_here=True)
+        _update_guard()
+        if self._options.duration:
+            self._close_window()
+
+    def _close_window(self) -> None:
+        time.sleep(self._options.duration or 0)
+        if self._options.on_signal:
+            self._ignore_signals("it was still recording the last window")
+        if self._recorder is not None:
+            self._recorder.reach(self._stop)
+            _update_guard()
 
     def _start(self) -> None:
         from graphprof.capture.session.cycle import Settings
         from graphprof.capture.session.recorder import Recorder
 
         options = self._options
-        self._windows += 1
+        self._why_no_window = ""
         try:
             self._recorder = Recorder(
                 Path(options.folder),
@@ -129,31 +152,34 @@ class Tracer:
             self._say(f"cannot record: {error}")
             return
         if multiprocessing := sys.modules.get("multiprocessing.util"):  # its forked workers skip atexit
-            multiprocessing.Finalize(None, self._stop, exitpriority=0)
-        if options.duration:
-            self._alarm.set(options.duration, self._stop)
+            multiprocessing.Finalize(None, self._stop_at_exit, exitpriority=0)
 
     def _stop(self) -> None:
         if self._recorder is not None and self._owner == os.getpid():
-            try:
-                self._recorder.close()
-            finally:
-                self._recorder = None
+            self._recorder.close()
+
+    def _stop_at_exit(self) -> None:
+        if self._recorder is not None and self._owner == os.getpid():
+            self._recorder.close_for_good()
 
     def _say_saved(self, _: object) -> None:
         for path in self._recorder.paths if self._recorder else ():
             self._say(f"saved {path}")
 
     def _explain_silence(self, pid: int) -> None:
-        self._alarm.cancel()
-        if pid != os.getpid() or self._windows:
-            return
-        if self._owner is None:
-            self._say(f"process {pid} left no trace of its own: it used no GPU")
-        elif self._alarm.pending is not None:
-            self._say(f"process {pid} left no trace: it ended before the delay of {self._options.delay:g} s did")
-        elif self._ready:
-            self._say(f"process {pid} left no trace: it got no signal")
+        if pid == os.getpid() and self._why_no_window:
+            self._say(f"process {pid} left no trace of its own: {self._why_no_window}")
+
+
+def _in_background(action: Callable[[], None]) -> None:
+    threading.Thread(target=action, name="graphprof: time the windows", daemon=True).start()
+
+
+def _update_guard() -> None:
+    """For a window that opened or closed while the main thread was asleep, since only that thread can set handlers."""
+    from graphprof.capture.session.recorder import guard_termination
+
+    main_thread.post(guard_termination)
 
 
 def _import_profiler() -> None:

@@ -1,7 +1,7 @@
 """Makes a trace show every iteration of a loop inside a graph.
 
 CUPTI records a loop's first iteration only, unless it was attached when the graph was built. An empty profile attaches
-it for good. That profile is put off until CUDA has started, since it would start CUDA in a process that may yet fork.
+it. That profile is put off until CUDA has started, since it would start CUDA in a process that may yet fork.
 """
 
 from collections.abc import Callable

@@ -12,12 +12,13 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from graphprof.capture import cuda, profilers
+from graphprof.capture import cuda
 from graphprof.capture.graphs import naming, nodes
 from graphprof.capture.graphs.events import BEGIN_MARK, END_MARK, Events
 from graphprof.capture.graphs.loops import LoopTracing
-from graphprof.capture.graphs.sharing import SharedKineto
+from graphprof.capture.graphs.profile import CaptureProfile
 from graphprof.capture.graphs.store import GraphStore
+from graphprof.capture.profiler import cupti, owner, presence
 from graphprof.capture.safety import tolerated
 from graphprof.common.captured import REPLAY_MARK, CapturedGraphs
 from graphprof.common.warn import warn
@@ -45,7 +46,7 @@ class GraphRecorder:
         self._switches = SwitchSet()
         self._replay_patch = UndoLog()
         self._torch: Any = None
-        self._kineto: SharedKineto | None = None
+        self._kineto: CaptureProfile | None = None
         self._loops = LoopTracing(self._run_empty_profile)
         self._awaiting_profile: dict[int, naming.Context] = {}  # by the number of the graph
 
@@ -57,7 +58,9 @@ class GraphRecorder:
         _installed.discard(self)
         if self._kineto is not None:
             self._kineto.make_room()
+            owner.unsubscribe(self._kineto)
         self._kineto = None
+        cupti.release(self)
         self._replay_patch.undo()
         for error in self._switches.restore():
             warn(f"graphprof could not restore {error}")
@@ -71,8 +74,9 @@ class GraphRecorder:
             warn(f"graphprof will not name graphs or trace their loops: {reason}")
             return
         with tolerated("follow the captures of CUDA graphs on this version of torch"):
-            self._torch, running = torch, profilers.running()
-            self._kineto = SharedKineto(torch, switch, self, already_running=running)
+            self._torch, running = torch, presence.running()
+            self._kineto = CaptureProfile(torch, self)
+            owner.subscribe(self._kineto)
             graph_class = need(torch.cuda, "CUDAGraph")
             switch.wrap(graph_class, "capture_begin", self._capture_begin)
             switch.wrap(graph_class, "capture_end", self._capture_end)
@@ -82,8 +86,12 @@ class GraphRecorder:
             self._loops.watch_torch(switch, torch)
 
     def _run_empty_profile(self) -> None:
+        self._keep_cupti()
         if self._kineto is not None and self._kineto.start(details=False):
             self._kineto.stop()
+
+    def _keep_cupti(self) -> None:
+        cupti.keep_attached(self, "under attach(graphs=True) it follows each graph from its capture on")
 
     # Captures
 
@@ -94,6 +102,7 @@ class GraphRecorder:
         with tolerated("profile a graph's capture"):
             kineto.stop()  # the profile of a capture that was never ended
             number = _numbers[graph] = next(_next_number)
+            self._keep_cupti()
             kineto.start(details=True)
         try:
             original(graph, *args, **kwargs)
@@ -183,9 +192,9 @@ def _graph_id(graph: Any) -> int:
 def _why_not_profile(torch: ModuleType) -> str:
     if torch.version.hip:
         return "on ROCm an early profile can leave later traces empty. Use graphprof.twin() or `graphprof compare`."
-    if os.environ.get("TEARDOWN_CUPTI") == "1":
+    if os.environ.get(cupti.VARIABLE) == "1":
         return "with TEARDOWN_CUPTI=1, profiles in quick succession can crash. Unset that variable."
-    if os.environ.get("CUDA_INJECTION64_PATH"):
+    if cupti.is_foreign():
         return "another tool, such as Nsight, is tracing this process, and CUDA allows only one. Run without it."
     return ""
 

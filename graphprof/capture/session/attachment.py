@@ -3,9 +3,9 @@
 import os
 
 from graphprof.capture.graphs.recorder import GraphRecorder
-from graphprof.capture.session import other_profilers
+from graphprof.capture.profiler import owner
+from graphprof.capture.session.attached import AttachedCycles
 from graphprof.capture.session.cycle import Settings
-from graphprof.capture.session.hooks import Hooks
 
 
 class Attachment:
@@ -16,10 +16,10 @@ class Attachment:
 
     def detach(self) -> None:
         """Put everything back, unless another handle is still attached. Calling it again does nothing."""
-        with other_profilers.exclusive():
+        with owner.exclusive():
             if self in _attachments:
                 _attachments.remove(self)
-                _update_hooks()
+                _update()
 
     def __enter__(self) -> "Attachment":
         return self
@@ -33,34 +33,34 @@ class Attachment:
 
 
 _attachments: list[Attachment] = []  # the latest one's settings apply
-_hooks: Hooks | None = None
+_cycles: AttachedCycles | None = None
 _graph_recorder: GraphRecorder | None = None
 
 
 def attach(settings: Settings) -> Attachment:
     attachment = Attachment(settings)
-    with other_profilers.exclusive():
+    with owner.exclusive():
         _attachments.append(attachment)
-        _update_hooks()
+        _update()
     return attachment
 
 
 def covers_running_profiler() -> bool:
-    return _hooks is not None and _hooks.run is not None
+    return _cycles is not None and _cycles.run is not None
 
 
-def _update_hooks() -> None:
+def _update() -> None:
     """Install what the attached handles need, and remove what they do not."""
-    global _hooks, _graph_recorder
+    global _cycles, _graph_recorder
     if not _attachments:
-        hooks, _hooks = _hooks, None
-        if hooks is not None:
-            hooks.remove()
-    elif _hooks is None:
-        _hooks = Hooks(_attachments[-1]._settings)
-        _hooks.install()
+        cycles, _cycles = _cycles, None
+        if cycles is not None:
+            cycles.remove()
+    elif _cycles is None:
+        _cycles = AttachedCycles(_attachments[-1]._settings)
+        _cycles.install()
     else:
-        _hooks.settings = _attachments[-1]._settings
+        _cycles.settings = _attachments[-1]._settings
     names_graphs = any(attachment._settings.graphs for attachment in _attachments)
     if names_graphs and _graph_recorder is None:
         _graph_recorder = GraphRecorder()
@@ -71,8 +71,8 @@ def _update_hooks() -> None:
 
 
 def _after_fork() -> None:
-    if _hooks is not None:
-        _hooks.forget_parents_run()
+    if _cycles is not None:
+        _cycles.forget_parents_run()
 
 
 if hasattr(os, "register_at_fork"):

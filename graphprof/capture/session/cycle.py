@@ -1,11 +1,12 @@
 """What goes into one trace file beside torch's events, and the writing of that file."""
 
+import contextlib
 import os
 import re
 import socket
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from graphprof._version import __version__
 from graphprof.capture import cuda
 from graphprof.capture.graphs.recorder import stored_graphs
+from graphprof.capture.profiler import cupti
 from graphprof.capture.safety import tolerated
 from graphprof.capture.session import probe
 from graphprof.capture.session.export import keep_trace
@@ -58,6 +60,7 @@ class Cycle:
         self._marks: Marks | None = None
         self._sampling = self._probed = False
         self._buffer_filled: bool | None = None
+        self.cut_at_bytes: int | None = None
 
     @property
     def switches(self) -> tuple[SwitchStatus, ...]:
@@ -82,40 +85,58 @@ class Cycle:
             with tolerated("turn graph replay back on"):
                 self._hold.release()
 
-    def start_sampler(self) -> None:
+    @contextlib.contextmanager
+    def begin(self, *, probe_clock: bool = False) -> Iterator[None]:
+        """Put this around the start of torch's profiler."""
         if self.settings.sample_clock and cuda.driver() is not None:
             with tolerated("sample the GPU clock"):
                 self._sampler, self._sampling = Sampler(), True
+        try:
+            yield
+        except BaseException:
+            self.stop_instruments()
+            raise
+        with tolerated("mark garbage collections and compilations"):
+            self._marks = Marks()
+        if probe_clock:
+            with tolerated("probe the GPU clock"):
+                self._probe, self._probed = probe.Probe(), True
 
-    def start_probe(self) -> None:
-        with tolerated("probe the GPU clock"):
-            self._probe, self._probed = probe.Probe(), True
+    @contextlib.contextmanager
+    def end(self, profiler: Any, *, wait_for_gpu: bool = True) -> Iterator[None]:
+        """Put this around the stop of the autograd `profiler`."""
+        uses_gpu = profiler.use_device == "cuda"
+        try:
+            self._stop_probe()
+            self.stop_marks()
+            # Kineto can tell whether its buffer has filled only until the profiler stops.
+            stopped = getattr(sys.modules["torch"].autograd, "_is_kineto_stopped", None)
+            self._buffer_filled = bool(stopped()) if stopped and uses_gpu else None
+            is_idle = uses_gpu and wait_for_gpu and cuda.drain()
+        finally:
+            # The samples cover the wait for the GPU, but not the seconds in which torch gathers the events.
+            self.stop_instruments()
+        with cupti.detached_afterwards() if is_idle else contextlib.nullcontext():
+            yield
 
-    def stop_probe(self) -> None:
-        running, self._probe = self._probe, None
-        if running is not None:
-            running.stop()
-
-    def stop_sampler(self) -> None:
+    def stop_instruments(self) -> None:
+        self._stop_probe()
+        self.stop_marks()
         sampling, self._sampling = self._sampling, False
         if sampling and self._sampler is not None:
             with tolerated("sample the GPU clock"):
                 self._sampler.stop()
 
-    def start_marks(self) -> None:
-        with tolerated("mark garbage collections and compilations"):
-            self._marks = Marks()
+    def _stop_probe(self) -> None:
+        running, self._probe = self._probe, None
+        if running is not None:
+            running.stop()
 
     def stop_marks(self) -> None:
         marks, self._marks = self._marks, None
         if marks is not None:
             with tolerated("mark garbage collections and compilations"):
                 marks.stop()
-
-    def note_buffer(self, *, uses_gpu: bool) -> None:
-        """Ask whether Kineto's GPU buffer has filled, which it can tell only until the profiler stops."""
-        stopped = getattr(sys.modules["torch"].autograd, "_is_kineto_stopped", None)
-        self._buffer_filled = bool(stopped()) if stopped and uses_gpu else None
 
     def record(self, timer: StepTimer | None = None, *, own_profiler: bool = True) -> SessionRecord:
         return SessionRecord(
@@ -130,6 +151,7 @@ class Cycle:
             unprofiled_step_ns=timer.usual_step_ns() if timer else None,
             graph_skips=self._skips.reasons(),
             captured_graphs=stored_graphs(),
+            cut_at_bytes=self.cut_at_bytes,
         )
 
     def save(self, profile: Any, folder: Path, timer: StepTimer) -> Path | None:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from graphprof.capture.safety import tolerated
+from graphprof.capture.session.room import release_freed_memory
 from graphprof.common.errors import GraphprofError
 from graphprof.common.files import staged
 
@@ -23,12 +24,13 @@ class KeptResults:
     """Stands in for torch's `kineto_results` once its `save`, which works only once, has been called."""
 
     def __init__(self, results: Any) -> None:
-        self._results = results
+        self._results = [results]
+        weakref.finalize(self, _free, self._results).atexit = False
         self._copy: IO[bytes] | Path | None = None
         self._close: Callable[[], object] = lambda: None
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._results, name)
+        return getattr(self._results[0], name)
 
     def hold(self, raw: IO[bytes]) -> None:
         self._copy, self._close = raw, weakref.finalize(self, raw.close)
@@ -59,6 +61,11 @@ class KeptResults:
         # Kineto only logs a failed write, so raising here would end a job that would have gone on without graphprof.
         with tolerated("export the trace"):
             self.copy_to(path)
+
+
+def _free(results: list[Any]) -> None:
+    results.clear()
+    release_freed_memory()
 
 
 def export_profile(profile: Any, path: str | os.PathLike[str]) -> None:

@@ -3,12 +3,12 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from graphprof.capture import cuda
+from graphprof.capture.profiler import owner
 from graphprof.capture.safety import warnings_relayed
-from graphprof.capture.session import other_profilers
 
 # Time for other threads to leave the ops that they are in. Stopping under them frees memory that they write to.
 SETTLE_S = 0.05
@@ -46,7 +46,7 @@ class ManagedProfiler:
         self._marks_steps = self.profile.record_steps
         # Step marks stay off until it records. Otherwise they would show in the trace of any other profiler.
         self.profile.record_steps = False
-        self._thread: threading.Thread | None = None  # the one that it records on
+        self.thread: threading.Thread | None = None  # the one that it records on
 
     @property
     def all_threads(self) -> bool:
@@ -69,94 +69,95 @@ class ManagedProfiler:
         if not getattr(self.profile, "acc_events", False):
             self.profile.profiler = None  # frees the last cycle's events
         try:
-            with warnings_relayed(ignore="clears events"):  # which does no harm, since each cycle is saved
-                other_profilers.as_our_own(lambda: self._base.prepare_trace(self.profile))
+            with warnings_relayed(ignore="clears events"), _as_session():  # no harm, since each cycle is saved
+                self._base.prepare_trace(self.profile)
         except BaseException:
             self.profile.profiler = None  # or later sessions would take it for a profiler that is warming up
             raise
 
     def start(self) -> None:
-        self._thread = threading.current_thread()
-        other_profilers.as_our_own(lambda: self._base.start_trace(self.profile))
+        self.thread = threading.current_thread()
+        with _as_session():
+            self._base.start_trace(self.profile)
         self.profile.record_steps = self._marks_steps
 
     def owning_thread_if_other(self) -> threading.Thread | None:
         """None if this thread can stop it. torch keeps a profiler's state in the thread that started it."""
-        return None if self._thread in (None, threading.current_thread()) or self.all_threads else self._thread
+        return None if self.thread in (None, threading.current_thread()) or self.all_threads else self.thread
 
-    def stop(self, before_finishing: Callable[[], None], *, wait_for_gpu: bool) -> None:
-        """`before_finishing` runs once the GPU has drained, before torch takes seconds to gather the events."""
-        self.profile.record_steps = False
+    def can_be_changed_here(self) -> bool:
+        """For code that has interrupted the program. A backward pass puts back the profiler that it began with."""
+        in_backward = self._torch._C._current_graph_task_id() != -1
+        return self.all_threads or (self.owning_thread_if_other() is None and not in_backward)
+
+    def stop(self, around: Callable[[Any], contextlib.AbstractContextManager[None]]) -> None:
+        """`around(autograd profiler)` waits for the GPU. An error drops the trace, since exporting it would crash."""
+        inner, self.profile.record_steps = self.profile.profiler, False
         try:
             if self.all_threads and any(thread is not threading.current_thread() for thread in _program_threads()):
-                self.mute()
+                self.mute("CPU")
                 time.sleep(SETTLE_S)
-            with self._harmless_synchronization() if wait_for_gpu else self._without_device():
-                before_finishing()
-                other_profilers.as_our_own(lambda: self._base.stop_trace(self.profile))
-        except BaseException as error:
-            # torch synchronizes first, which fails after a CUDA error and leaves the profiler running.
-            if not self._force_stop() or not isinstance(error, Exception):
-                raise
+            with around(inner):
+                if inner.use_device not in (None, "cuda"):
+                    getattr(self._torch, inner.use_device).synchronize()
+                self._stop_without_waiting()
         finally:
-            self._thread = None
+            if self.thread is not None:  # the wait was interrupted
+                self._stop_without_waiting()
 
-    def _force_stop(self) -> bool:
-        with contextlib.suppress(Exception), self._without_device():
-            if self._torch.autograd.profiler._is_profiler_enabled:
-                other_profilers.as_our_own(lambda: self._base.stop_trace(self.profile))
-                return True
-        return False
+    def _stop_without_waiting(self) -> None:
+        """torch would wait for this thread's GPU, which may start CUDA, break a capture or raise the job's error."""
+        inner, self.thread = self.profile.profiler, None
+        device, inner.use_device = inner.use_device, None
+        try:
+            with _as_session():
+                self._base.stop_trace(self.profile)
+        except BaseException:
+            self._torch.autograd.profiler._run_on_profiler_stop()
+            try:
+                self.replace_lost_trace()
+                self.free_kineto()
+            finally:
+                self.abandon()
+            raise
+        finally:
+            inner.use_device = device
 
-    def mute(self) -> None:
-        """Stop collecting ops, for a profiler that cannot be stopped yet."""
-        with contextlib.suppress(AttributeError):  # torch 2.4
-            self.profile.toggle_collection_dynamic(False, [self._torch.profiler.ProfilerActivity.CPU])
+    def mute(self, *activities: str) -> bool:
+        """Stop collecting, for a profiler that cannot be stopped yet. False on torch 2.4, which cannot do that."""
+        if not hasattr(self.profile, "toggle_collection_dynamic"):
+            return False
+        kinds = [getattr(self._torch.profiler.ProfilerActivity, name) for name in activities if self.records(name)]
+        self.profile.toggle_collection_dynamic(False, kinds)
+        return True
 
-    def replace_cancelled_trace(self) -> None:
-        """Prepare an empty trace in place of the one that another profiler took over: stopping with none crashes."""
-        other_profilers.as_our_own(self.profile.profiler._prepare_trace)
+    def replace_lost_trace(self) -> None:
+        """Prepare an empty trace in place of one that was taken over or half stopped: stopping with none crashes."""
+        with _as_session():
+            self.profile.profiler._prepare_trace()
 
     def free_kineto(self) -> None:
         """Discard the process's one Kineto trace, from any thread. Until then, older torch starts no other."""
         spare = self._torch.autograd.profiler.profile(use_kineto=True)
-        with contextlib.suppress(RuntimeError):  # if this thread has a profiler already, stopping that frees it too
-            other_profilers.as_our_own(spare._start_trace)
-        other_profilers.as_our_own(lambda: spare.__exit__(None, None, None))
+        with _as_session():
+            with contextlib.suppress(RuntimeError):  # if this thread has a profiler already, stopping that frees it too
+                spare._start_trace()
+            spare.__exit__(None, None, None)
 
     def abandon(self) -> None:
         """Forget a profiler that cannot be stopped or exported."""
-        self.profile.profiler, self.profile.record_steps, self._thread = None, False, None
+        self.profile.profiler, self.profile.record_steps, self.thread = None, False, None
 
     def end_step(self) -> None:
         """Close the ProfilerStep mark, for a stop in mid-step. Closed later, it would write to freed memory."""
         mark, self.profile.step_rec_fn = self.profile.step_rec_fn, None
-        if self.profile.record_steps and mark is not None:
+        marks_steps, self.profile.record_steps = self.profile.record_steps, False
+        if marks_steps and mark is not None:
             mark.__exit__(None, None, None)
 
-    @contextlib.contextmanager
-    def _harmless_synchronization(self) -> Iterator[None]:
-        """torch waits for this thread's GPU: that would initialise CUDA, break a capture or touch the wrong GPU."""
-        if self.profile.profiler.use_device != "cuda":
-            yield
-        elif cuda.capturing() or not cuda.in_use():
-            with self._without_device():
-                yield
-        else:
-            cuda.synchronize()
-            devices = cuda.devices_in_use()
-            on_target = self._torch.cuda.is_initialized() and self._torch.cuda.current_device() in devices
-            with contextlib.nullcontext() if on_target or not devices else self._without_device():
-                yield
 
-    @contextlib.contextmanager
-    def _without_device(self) -> Iterator[None]:
-        inner = self.profile.profiler
-        device, inner.use_device = inner.use_device, None
-        try:
-            yield
-        finally:
-            inner.use_device = device
+def _as_session() -> contextlib.AbstractContextManager[None]:
+    return owner.acting_as(owner.Caller.SESSION)
 
 
 def _check(torch: Any, options: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,44 +20,69 @@ from graphprof.capture.session.sampler import ClockSample
 from graphprof.common.errors import GraphprofError
 from graphprof.common.files import staged
 from graphprof.common.record import COUNTER_CATEGORY, COUNTERS, RECORD_KEY, SessionRecord
+from graphprof.common.zstd import zstd
 
 CHUNK_BYTES = 1 << 20
 # Torch 2.4 to 2.6 write the base time after the events, where only a few short keys follow them.
 TAIL_BYTES = 1 << 16
 
-_GZIP_MAGIC = b"\x1f\x8b"
+_OPENING = b'{\n  "%s": ' % RECORD_KEY.encode()
 _EVENTS = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*(\d+)')
 _NO_EVENTS = re.compile(rb"\s*\]")
 
 
+def _gzipped(file: IO[bytes]) -> Any:
+    # The fastest level, since the job waits. The header holds no name, or `gunzip -N` would use the temporary one.
+    try:
+        from isal.igzip import IGzipFile
+    except ImportError:
+        return gzip.GzipFile("", "wb", compresslevel=1, fileobj=file)
+    return IGzipFile("", "wb", compresslevel=1, fileobj=file)
+
+
+# By a file's first bytes: how to read it, and how to write one like it.
+_CODECS: dict[bytes, tuple[Callable[..., Any], Callable[[IO[bytes]], Any]]] = {
+    b"\x1f\x8b": (gzip.open, _gzipped),
+    b"\x28\xb5\x2f\xfd": (zstd.open, lambda file: zstd.open(file, "wb")),
+}
+
+
 def splice_in_place(path: str | os.PathLike[str], record: SessionRecord, samples: Iterable[ClockSample]) -> None:
-    """Add to a file that torch has exported. It stays plain or gzipped, and stays untouched if this fails."""
+    """Add to a file that torch has exported. It keeps its compression, and stays untouched if this fails."""
     # Kineto only logs a failed write, and a pipe cannot be read back.
     if not os.path.isfile(path):
         return
     with open(path, "rb") as file:
-        compressed = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
+        head = file.read(len(_OPENING))
+    if head == _OPENING:  # a copy of an earlier export
+        return
+    unpack, pack = next((codec for magic, codec in _CODECS.items() if head.startswith(magic)), (None, None))
     with contextlib.ExitStack() as files:
         draft = files.enter_context(staged(path))
         source: IO[bytes] = files.enter_context(open(path, "rb"))
-        if compressed:
+        if unpack:
             source = files.enter_context(tempfile.TemporaryFile(dir=draft.parent))
-            with gzip.open(path) as unpacked:
+            with unpack(path) as unpacked:
                 shutil.copyfileobj(unpacked, source)
-        splice(source, draft, record, samples, compress=compressed)
+        splice(source, draft, record, samples, pack=pack or contextlib.nullcontext)
 
 
 def splice(
-    source: IO[bytes], target: Path, record: SessionRecord, samples: Iterable[ClockSample], *, compress: bool = True
+    source: IO[bytes],
+    target: Path,
+    record: SessionRecord,
+    samples: Iterable[ClockSample],
+    *,
+    pack: Callable[[IO[bytes]], Any] = _gzipped,
 ) -> None:
     source.seek(0)
     with mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) as trace:
         opening, events = trace.find(b"{") + 1, _events_start(trace)
         header, empty = trace[opening:events], _NO_EVENTS.match(trace[events : events + TAIL_BYTES])
         base_ns = _base_time(header, trace[max(events, len(trace) - TAIL_BYTES) :])
-    with open(target, "wb") as file, _compressor(file) if compress else contextlib.nullcontext(file) as output:
-        output.write(b'{\n  "%s": %s,%s' % (RECORD_KEY.encode(), msgspec.json.encode(record), header))
+    with open(target, "wb") as file, pack(file) as output:
+        output.write(b"%s%s,%s" % (_OPENING, msgspec.json.encode(record), header))
         counters = b",".join(_counters(samples, base_ns))
         output.write(counters + b"," if counters and not empty else counters)
         # Read, not mapped, so that the job's resident memory does not grow by the size of the trace.
@@ -83,15 +108,6 @@ def _base_time(header: bytes, tail: bytes) -> int:
     """Kineto writes it after all metadata, or after the events, so the last one found is its own."""
     found = _BASE_TIME.findall(tail) or _BASE_TIME.findall(header)
     return int(found[-1]) if found else 0
-
-
-def _compressor(file: IO[bytes]) -> Any:
-    # The fastest level, since the job waits. The header holds no name, or `gunzip -N` would use the temporary one.
-    try:
-        from isal.igzip import IGzipFile
-    except ImportError:
-        return gzip.GzipFile("", "wb", compresslevel=1, fileobj=file)
-    return IGzipFile("", "wb", compresslevel=1, fileobj=file)
 
 
 def _counters(samples: Iterable[ClockSample], base_ns: int) -> Iterator[bytes]:

@@ -6,6 +6,7 @@ from graphprof.results.views import view
 from graphprof.views.html import assets
 from graphprof.views.html.parts import Body, PageSetting, Routes, prose
 from graphprof.views.markup import Markup, tag
+from graphprof.views.privacy import for_sharing
 from graphprof.views.timeline.build import FILE
 
 
@@ -15,7 +16,11 @@ def page(result: Result, routes: Routes | None = None) -> str:
 
 
 def document(result: Result, setting: PageSetting) -> str:
-    body: Body = view(result, "html")(result, setting)
+    with for_sharing(result, name_stragglers=True):
+        return _framed(view(result, "html")(result, setting), setting)
+
+
+def _framed(body: Body, setting: PageSetting) -> str:
     # The browser itself then enforces that the page loads nothing, and runs no script but ours.
     policy = (
         f"default-src 'none'; script-src 'sha256-{assets.script_digest()}'; style-src 'unsafe-inline'; img-src data:"

@@ -12,6 +12,7 @@ from graphprof.views.html.ranks import rank_overview, standouts
 from graphprof.views.html.table import draw
 from graphprof.views.html.trace import trace_section
 from graphprof.views.markup import Content, Markup, tag
+from graphprof.views.privacy import for_sharing
 from graphprof.views.tables.report import ERRORS
 from graphprof.views.timeline.build import FILE, time_origin
 
@@ -51,7 +52,8 @@ def report_body(report: Report, setting: PageSetting) -> Body:
 
 def one_section(report: Report, index: int, routes: Routes) -> str:
     """What a served page fetches when the reader opens a trace that it does not hold."""
-    return section(report, index, PageSetting(FILE, routes))
+    with for_sharing(report, name_stragglers=True):
+        return section(report, index, PageSetting(FILE, routes))
 
 
 def section(report: Report, index: int, setting: PageSetting, overview: Content = None) -> Markup:

@@ -8,6 +8,7 @@ from graphprof.results.report import Failure
 from graphprof.results.views import view
 from graphprof.views.markdown.table import draw
 from graphprof.views.markdown.text import code, escaped, prose
+from graphprof.views.privacy import for_sharing
 from graphprof.views.tables.columns import Table
 
 # A comment on a pull request holds 65,536 characters, and is read in passing.
@@ -18,7 +19,8 @@ _VERDICTS = {"passed": "passed", "failed": "**failed**", "not_judged": "**cannot
 
 
 def document(result: object, *, verbose: bool = False) -> str:
-    return "\n\n".join(filter(None, view(result, "markdown")(result, verbose))) + "\n"
+    with for_sharing(result, name_stragglers=False):
+        return "\n\n".join(filter(None, view(result, "markdown")(result, verbose))) + "\n"
 
 
 def bullets(items: Sequence[str], limit: int | None) -> str:

@@ -91,16 +91,28 @@ def test_a_memory_bound_kernel_has_a_steady_time_though_it_may_lower_the_clock_i
 
 def test_identical_candidates_write_to_the_same_memory_in_graph_mode():
     x, y = torch.randn(2, 1536, 1536, device="cuda", dtype=torch.bfloat16)
-    addresses = {name: set() for name in "abcd"}
+    addresses = dict.fromkeys("abcd")  # in each one's last capture, which is the one that is timed
 
     def product(name):
         output = x @ y
         if torch.cuda.is_current_stream_capturing():
-            addresses[name].add(output.data_ptr())
+            addresses[name] = output.data_ptr()
 
     result = graphprof.bench_all({name: lambda name=name: product(name) for name in addresses}, "graph")
     assert addresses["a"] and all(each == addresses["a"] for each in addresses.values())
     assert [candidate.verdict for candidate in result.rows[1:]] == ["same"] * 3, result
+
+
+def test_a_candidate_s_kept_output_is_not_written_over_by_another_in_graph_mode():
+    x, kept = torch.ones(1 << 20, device="cuda"), {}
+    candidates = {
+        "keeps nothing": lambda: (x * 5 + 1).sum(),
+        "a": lambda: kept.update(a=(x * 2 + 1) * 2),
+        "b": lambda: kept.update(b=(x * 3 + 1) * 2),
+        "nor this": lambda: (x * 7 + 1).sum(),
+    }
+    graphprof.bench_all(candidates, mode="graph")
+    assert {name: value.unique().tolist() for name, value in kept.items()} == {"a": [6], "b": [8]}
 
 
 def test_a_later_candidate_that_cannot_be_captured_leaves_the_gpu_usable():

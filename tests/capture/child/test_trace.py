@@ -1,5 +1,7 @@
+import contextlib
 import gzip
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -125,6 +127,94 @@ def test_each_signal_records_one_window_with_the_options_given(tmp_path):
     assert [trace["graphprof"]["graphs"] for trace in traces] == [True, True]
     for trace in traces:
         assert events(trace, name="aten::cos")[0]["args"]["Input Dims"] == [[7]] and trace["with_stack"]
+
+
+@contextlib.contextmanager
+def signalled_job(tmp_path, source, launcher=()):
+    """Starts a script under --on-signal. Yields the process, and a function that records one window of its group."""
+    if pytest.importorskip("torch").cuda.device_count():
+        pytest.skip("with a GPU, the trace waits for the script to use it")
+    options = ["--trace", "out", "--on-signal", "--duration", "0.3"]
+    command = [*RUN, *options, "--", *launcher, sys.executable, "-c", textwrap.dedent(source)]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, cwd=tmp_path, text=True, start_new_session=True, **pipes) as job:
+
+        def record():
+            os.killpg(job.pid, signal.SIGRTMAX - 1)
+            assert any("graphprof: saved" in line for line in job.stderr)
+
+        try:
+            assert job.stdout.readline() == "ready\n"
+            yield job, record
+        finally:
+            if job.poll() is None:
+                os.killpg(job.pid, signal.SIGKILL)
+
+
+def test_a_signal_records_other_threads_after_the_main_one_has_returned_and_spares_the_shell(tmp_path):
+    source = """
+        import os, threading, time, torch
+
+        def serve():
+            threading.main_thread().join()
+            print("ready", flush=True)
+            while not os.path.exists("stop"):
+                torch.ones(7).cos()
+                time.sleep(0.01)
+
+        threading.Thread(target=serve).start()
+    """
+    with signalled_job(tmp_path, source, ["sh", "-c", '"$@"; echo shell lives', "sh"]) as (job, record):
+        record()
+        record()
+        (tmp_path / "stop").touch()
+        assert (job.communicate()[0], job.returncode) == ("shell lives\n", 0)
+    assert [bool(events(path, name="aten::cos")) for path in (tmp_path / "out").iterdir()] == [True, True]
+
+
+def test_a_window_cuts_no_native_sleep_short(tmp_path):
+    source = """
+        import ctypes, torch
+        print("ready", flush=True)
+        wait = ctypes.CDLL(None).poll  # which, like a sleep, returns -1 after any signal's handler
+        print(wait((ctypes.c_int * 2)(0, 1), 1, -1))
+    """
+    with signalled_job(tmp_path, source) as (job, record):
+        record()
+        assert (job.communicate("wake")[0], job.returncode) == ("1\n", 0)
+
+
+def test_a_window_that_opens_while_the_main_thread_waits_is_saved_on_termination(trace):
+    source = """
+        import os, signal, threading, time, torch
+
+        def work():
+            while not torch.autograd.profiler._is_profiler_enabled or signal.getsignal(signal.SIGTERM) == 0:
+                time.sleep(0.01)
+            time.sleep(0.5)
+            torch.ones(2).sin()
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(60)
+
+        threading.Thread(target=work).start()
+    """
+    done, (names,) = trace(source, "--delay", "0.5")
+    assert done.returncode == -signal.SIGTERM and "aten::sin" in names
+
+
+def test_with_no_duration_it_stops_at_its_budget_and_the_script_goes_on(trace):
+    done, (names,) = trace("""
+        import glob, resource, psutil, torch
+        x = torch.ones(2)
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (700 << 20), -1))
+        while not glob.glob("out/*.gz"):
+            for _ in range(1000):
+                x.sin()
+        x.tan()
+        print("finished")
+    """)
+    assert (done.returncode, done.stdout) == (0, "finished\n") and "reached its budget" in done.stderr
+    assert names & {"aten::sin", "aten::tan"} == {"aten::sin"}
 
 
 def test_attach_reaches_a_spawned_worker_and_imports_no_torch_in_the_launcher(cli, tmp_path):

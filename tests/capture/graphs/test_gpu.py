@@ -155,7 +155,7 @@ def run_script(source, *args):
     command = [sys.executable, "-c", source, *map(str, args)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
-    assert "GraphprofWarning" not in done.stderr
+    assert done.stderr.count("GraphprofWarning") == done.stderr.count("CUPTI, stays attached") == 1
     return done.stdout
 
 
@@ -188,10 +188,14 @@ print(max(collections.Counter(event.name for event in profile.events() if event.
 """
 
 
-def test_a_quadrants_loop_shows_every_iteration():
+@pytest.mark.parametrize("early_profile_until", ["2.0", "9.0"])
+def test_a_quadrants_loop_shows_every_iteration(early_profile_until):
+    """Both times for the empty profile are tried, whichever this torch gets."""
     pytest.importorskip("quadrants")
+    choose = "from graphprof.capture.graphs import loops\n"
+    choose += f"loops.FIRST_TORCH_WITHOUT_EARLY_PROFILE = {early_profile_until!r}"
     build = "sys.path.insert(0, sys.argv[1]); import solver; step = solver.make()"
-    assert run_script(LOOP.format(build=build), SOLVER_PROGRAMS).split()[-1] == "50"
+    assert run_script(choose + LOOP.format(build=build), SOLVER_PROGRAMS).split()[-1] == "50"
 
 
 def test_a_cuda_cpp_loop_shows_every_iteration(tmp_path):

@@ -155,8 +155,7 @@ def test_the_oldest_graphs_go_when_there_are_too_many_nodes(monkeypatch):
 
 
 def patched():
-    profiler = torch.autograd.profiler
-    owners = (profiler, torch.autograd, torch.cuda.CUDAGraph, torch._C._CUDAGraph)
+    owners = torch.cuda.CUDAGraph, torch._C._CUDAGraph
     return [{name: value for name, value in vars(owner).items() if callable(value)} for owner in owners]
 
 

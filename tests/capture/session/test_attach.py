@@ -16,6 +16,7 @@ import graphprof
 from graphprof import GraphprofWarning
 from graphprof.capture.session.sampler import ClockSample
 from graphprof.common.record import COUNTER_CATEGORY
+from graphprof.common.zstd import zstd
 
 torch = pytest.importorskip("torch")
 profile, schedule = torch.profiler.profile, torch.profiler.schedule
@@ -90,6 +91,25 @@ def test_every_way_to_export_has_the_clock_and_the_owner_s_metadata(one_clock_sa
     (clock,), (inside,) = events(trace, cat=COUNTER_CATEGORY), events(trace, name="mark:inside")
     assert trace["mine"] == {"a": 1} and "graphprof" in trace
     assert clock["args"]["value"] == 1980 and abs(inside["ts"] - clock["ts"]) < 60e6
+
+
+@pytest.mark.parametrize("suffix", [".json", ".json.gz", ".json.zst"])
+def test_the_record_is_added_whatever_the_exporter_compresses_with(tmp_path, monkeypatch, suffix):
+    """From torch 2.16 on, the exporter in Python writes zstd too."""
+    opener = {".json": open, ".json.gz": gzip.open, ".json.zst": zstd.open}[suffix]
+
+    def export(profiler, path):
+        profiler.kineto_results.save(plain := str(tmp_path / "plain"))
+        with opener(path, "wb") as file, open(plain, "rb") as source:
+            file.write(source.read())
+
+    monkeypatch.setattr(torch.autograd.profiler.profile, "export_chrome_trace", export)
+    with graphprof.attach(), torch.autograd.profiler.profile() as profiler:
+        mark("inside")
+    profiler.export_chrome_trace(path := str(tmp_path / f"trace{suffix}"))
+    with opener(path, "rb") as file:
+        trace = json.load(file)
+    assert marks(trace) == ["inside"] and trace["graphprof"]["switches"]
 
 
 def test_a_profile_that_was_analysed_exports_with_one_record(tmp_path):
@@ -191,7 +211,7 @@ def test_a_failure_to_add_the_record_leaves_torch_s_file(exported, monkeypatch):
 def test_torch_s_own_tables_and_memory_profile_still_work(tmp_path):
     with graphprof.attach(), profile(record_shapes=True, profile_memory=True, with_stack=True) as profiler:
         mark("inside")
-    assert "aten::add" in profiler.key_averages().table()
+    assert "aten::add" in profiler.key_averages().table(row_limit=-1)
     profiler.export_memory_timeline(str(tmp_path / "memory.json"), device="cpu")
     assert len(load(tmp_path / "memory.json")) == 2
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 
 import pytest
 from recordings import mark, marks, replay_is_off
@@ -60,6 +61,26 @@ def test_other_ranks_record_nothing_and_switch_only_with_all_ranks(tmp_path, mon
     if not saved:
         with pytest.raises(GraphprofError, match=r"is rank 1.*ranks=\[0, 2\]"):
             _ = session.report
+
+
+@pytest.mark.parametrize(
+    ("variables", "named"),
+    [
+        ("SLURM_PROCID=3", []),
+        ("OMPI_COMM_WORLD_RANK=1 SLURM_PROCID=0", []),
+        ("PMI_RANK=2 PMI_SIZE=4", []),
+        ("RANK=0 SLURM_PROCID=1", [["rank0"]]),
+        ("OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2 SLURM_PROCID=1", [["rank0"]]),
+        ("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=8", [["rank0"]]),
+        ("SLURM_PROCID=0 SLURM_NTASKS=8", [[]]),
+    ],
+)
+def test_a_launcher_s_variable_gives_the_rank_until_torch_knows_it(tmp_path, monkeypatch, variables, named):
+    for variable in variables.split():
+        monkeypatch.setenv(*variable.split("="))
+    with graphprof.session(tmp_path, ranks=[0]) as session:
+        pass
+    assert [re.findall(r"rank\d+", path.name) for path in session.paths] == named
 
 
 @pytest.mark.parametrize("ranks", [0, [1]])

@@ -55,7 +55,7 @@ def test_inside_theirs_it_only_switches_and_signs_their_trace(run):
         assert "graphprof" not in exported(later)
 
     from graphprof.common.record import ReplaySite, SessionRecord
-    from graphprof.capture.session.other_profilers import add_record
+    from graphprof.capture.profiler.owner import add_record
     with profile() as theirs:
         add_record(SessionRecord(unregistered_replays=(ReplaySite('C:\\\\new\\\\"a"\\n.py', 1, 2),)))
     assert exported(theirs)["graphprof"]["unregistered_replays"][0]["file"].startswith("C:/new/'a'")

@@ -1,18 +1,17 @@
-"""Shares the process's one Kineto between the profiles of captures and the program's own, which always come first.
+"""The short profile of a graph's capture. It shares Kineto with the other profilers, which always come first."""
 
-Two profilers at once crash the process. So this watches the three calls through which every torch profiler goes.
-"""
-
+import contextlib
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Protocol
 
+from graphprof.capture.profiler import owner, presence
 from graphprof.capture.safety import tolerated
-from graphprof.switches.undo_log import UndoLog, need
+from graphprof.switches.undo_log import need
 
 # How long a profiler that starts on another thread waits for a capture to end. Captures take seconds at most.
 CAPTURE_WAIT_S = 120
@@ -20,16 +19,18 @@ CAPTURE_WAIT_S = 120
 
 class ProgramListener(Protocol):
     def program_started(self) -> None:
-        """The program's profiler has begun to record."""
+        """The program's profiler, or a session's, has begun to record."""
 
     def program_stopped(self, result: Any) -> None:
-        """It has stopped, with torch's result, or None."""
+        """That profiler has stopped, with torch's result, or None."""
 
 
-class SharedKineto:
-    def __init__(
-        self, torch: ModuleType, patches: UndoLog, listener: ProgramListener, *, already_running: bool
-    ) -> None:
+class CaptureProfile(owner.Listener):
+    """It has a lock of its own, since a profiler holds the owner's while it waits for a capture to end."""
+
+    layer = owner.Layer.CAPTURE
+
+    def __init__(self, torch: ModuleType, listener: ProgramListener) -> None:
         self._torch, self._listener = torch, listener
         self._module = torch.autograd.profiler
         self._prepare, self._enable, self._disable = (
@@ -37,31 +38,24 @@ class SharedKineto:
         )
         self._changed = threading.Condition(threading.RLock())
         self._our_thread: int | None = None  # on which our profile is recording
-        self._program_records = already_running
-        # While the program's profiler warms up: how it was prepared, and the metadata that it was given since.
-        self._warm_up: tuple[tuple[Any, ...], dict[str, Any]] | None = None
+        # The profiler that is warming up, and the metadata that it has been given.
+        self._warming_up: Any = None
         self._metadata: dict[str, str] = {}
-        patches.wrap(self._module, "_prepare_profiler", self._program_prepares)
-        patches.wrap(self._module, "_enable_profiler", self._program_enables)
-        patches.wrap(self._module, "_disable_profiler", self._program_disables)
-        patches.wrap(torch.autograd, "_add_metadata_json", self._program_adds_metadata)
         _instances.add(self)
-
-    # Our profiles
 
     def start(self, *, details: bool) -> bool:
         """Record ops and CUDA calls on this thread, with `details` shapes and stacks too. False if Kineto is busy."""
         with self._changed:
-            if self._our_thread is not None or self._program_records or self._torch.autograd._profiler_enabled():
+            if self._our_thread is not None or presence.recording():
                 return False
             with_stack = details and not _python_is_profiled()
             config = self._module.profile(use_kineto=True, record_shapes=details, with_stack=with_stack).config()
             kinds = self._torch.autograd.ProfilerActivity
             activities = {kinds.CPU, kinds.CUDA} & set(self._torch.autograd._supported_activities())
             try:
-                if self._warm_up is not None:
+                if self._warming_up is not None:
                     # It has recorded nothing yet, so it loses nothing by being ended now and prepared again later.
-                    self._enable(*self._warm_up[0][:2])
+                    self._enable(self._warming_up.config(), self._warming_up.kineto_activities)
                     self._disable()
                 self._prepare(config, activities)
                 self._enable(config, activities)
@@ -86,9 +80,9 @@ class SharedKineto:
                 self._resume_warm_up()
 
     def _resume_warm_up(self) -> None:
-        if self._warm_up is not None:
-            args, kwargs = self._warm_up
-            self._prepare(*args, **kwargs)
+        if self._warming_up is not None:
+            with owner.acting_as(owner.Caller.CAPTURE):
+                self._warming_up._prepare_trace()
             for key, value in tuple(self._metadata.items()):
                 self._torch.autograd._add_metadata_json(key, value)
 
@@ -101,53 +95,58 @@ class SharedKineto:
                 self._our_thread = None
                 raise TimeoutError(f"another thread has been capturing for {CAPTURE_WAIT_S} s")
 
-    # The program's profiles
+    # The other profilers
 
-    def _program_prepares(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    @contextlib.contextmanager
+    def preparing(self, profiler: Any) -> Iterator[None]:
         with self._changed:
-            self._warm_up, self._metadata = None, {}
+            self._warming_up, self._metadata = None, {}
             self.make_room()
-            result = original(*args, **kwargs)
-            self._warm_up = (args, kwargs)
-            return result
+            yield
+            self._warming_up = profiler
 
-    def _program_enables(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with self._changed:
-            flag = self._module._is_profiler_enabled  # torch sets it just before this call, and our stop clears it
-            self.make_room()
-            self._module._is_profiler_enabled = flag
-            result = original(*args, **kwargs)
-            self._warm_up, self._program_records = None, True
+    @contextlib.contextmanager
+    def starting(self, profiler: Any) -> Iterator[None]:
+        with self.starting_without_kineto(profiler):
+            yield
+            self._warming_up = None
         with tolerated("mark the replays of graphs"):
             self._listener.program_started()
-        return result
 
-    def _program_disables(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    @contextlib.contextmanager
+    def starting_without_kineto(self, profiler: Any) -> Iterator[None]:
+        with self._changed:
+            self.make_room()
+            yield
+
+    @contextlib.contextmanager
+    def stopping(self, profiler: Any) -> Iterator[None]:
         result = None
         try:
             with self._changed:
-                self._warm_up, self._program_records = None, False
-                result = original(*args, **kwargs)
-            return result
+                self._warming_up = None
+                yield
+                result = profiler.kineto_results
         finally:
             with tolerated("name the graphs that were captured during this profile"):
                 self._listener.program_stopped(result)
 
-    def _program_adds_metadata(self, original: Callable[[str, str], None], key: str, value: str) -> None:
-        if self._warm_up is not None:
+    @contextlib.contextmanager
+    def adding_metadata(self, key: str, value: str) -> Iterator[None]:
+        if self._warming_up is not None:
             self._metadata[key] = value
-        original(key, value)
+        yield
 
 
-_instances: "weakref.WeakSet[SharedKineto]" = weakref.WeakSet()
+_instances: "weakref.WeakSet[CaptureProfile]" = weakref.WeakSet()
 
 
 def _after_fork() -> None:
     """A forked child has no thread to release a lock, or to end a capture, that began in its parent."""
-    for shared in _instances:
-        shared._changed = threading.Condition(threading.RLock())
-        if shared._our_thread != threading.get_ident():
-            shared._our_thread = None
+    for profile in _instances:
+        profile._changed = threading.Condition(threading.RLock())
+        if profile._our_thread != threading.get_ident():
+            profile._our_thread = None
 
 
 if hasattr(os, "register_at_fork"):

@@ -8,21 +8,22 @@ import types
 
 import pytest
 
-from graphprof.capture.graphs.sharing import SharedKineto
-from graphprof.switches.undo_log import UndoLog
+from graphprof.capture.graphs.profile import CaptureProfile
+from graphprof.capture.profiler import owner
 
 torch = pytest.importorskip("torch")
 
 
 @pytest.fixture
 def kineto():
-    patches, stopped = UndoLog(), []
+    stopped = []
     listener = types.SimpleNamespace(program_started=lambda: None, program_stopped=stopped.append)
-    shared = SharedKineto(torch, patches, listener, already_running=False)
+    shared = CaptureProfile(torch, listener)
+    owner.subscribe(shared)
     shared.stopped = stopped
     yield shared
     shared.stop()
-    patches.undo()
+    owner.unsubscribe(shared)
     assert not torch.autograd._profiler_enabled()
     assert not torch.autograd.profiler._is_profiler_enabled
 

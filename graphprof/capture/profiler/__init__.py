@@ -1,0 +1,1 @@
+"""The process's one torch profiler: who is using it, and what it leaves behind."""
