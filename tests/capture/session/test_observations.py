@@ -184,12 +184,11 @@ def test_a_skip_in_an_earlier_compilation_is_found(tmp_path, fresh_compiler):
 def test_an_earlier_skip_for_a_changed_input_is_worded_as_torch_did(tmp_path, monkeypatch):
     from torch._inductor import cudagraph_trees as trees
 
-    manager, logged = mock.Mock(warned_mutation=set()), []
+    manager, logged = mock.MagicMock(warned_mutation=set()), []
     placeholder = mock.Mock(users=[], mutating_use_stack_trace="train.py:41")
     manager.ids_to_funcs = {
         7: mock.Mock(placeholders=[placeholder] * 2, mutated_input_idxs=[0, 1], static_input_idxs=[0])
     }
-    manager.non_cudagraph_managed_mutation_hint = mock.MagicMock()
     manager._get_cuda_graph_recorded_tensor_checker = lambda: lambda _: False
     monkeypatch.setattr(trees, "log_cudagraph_skip_and_bump_counter", logged.append)
     monkeypatch.setitem(trees.local.tree_manager_containers, 99, mock.Mock(tree_manager=manager))

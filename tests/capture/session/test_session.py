@@ -308,10 +308,15 @@ def test_warnings_as_errors_do_not_stop_the_job(tmp_path, capsys):
 def test_a_full_disk_is_a_warning_even_where_the_user_exports_too(tmp_path):
     result = run_script(
         """
-        import os, resource, graphprof
+        import contextlib, os, resource, torch, graphprof
         from recordings import mark, replay_is_off
 
-        with graphprof.session("out", on_trace_ready=lambda p: p.export_chrome_trace("out/theirs.json")) as session:
+        def export(profile):
+            # From 2.16 on torch raises for the program's own failed write, with or without graphprof.
+            with contextlib.suppress(*[RuntimeError] * (torch.__version__ >= "2.16")):
+                profile.export_chrome_trace("out/theirs.json")
+
+        with graphprof.session("out", on_trace_ready=export) as session:
             for step in range(100):
                 mark(step)
             resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
