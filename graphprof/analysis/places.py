@@ -1,5 +1,6 @@
 """Names the places in the program that a fix is about."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from graphprof.analysis.base.hashing import mix
 from graphprof.analysis.idle.host_time import GPU_CALLS, HostTime
 from graphprof.common.bundle import bundle
 from graphprof.common.units import count
+from graphprof.results.advice import Place
 from graphprof.results.origins import Origins
 from graphprof.trace.intervals import Intervals
 from graphprof.trace.model import Floats, Ints, Mask
@@ -22,6 +24,7 @@ MAX_NAME = 60
 
 _SAYS_NOTHING = ("## Call CompiledFxGraph",)
 _SIGNATURE = re.compile(r"[<(].*", re.DOTALL)
+_SOURCE_LINE = re.compile(r"(.+):(\d{1,9}) \((.+)\)", re.DOTALL)
 _INSTANCE = re.compile(r"_\d+$")  # torch numbers the modules of one class: Linear_0, Linear_1
 
 
@@ -30,6 +33,7 @@ class Places:
     chosen: Mask  # the items that the fix covers
     names: Sequence[str]  # costliest first
     costs: Sequence[float]
+    place: Place  # the first, in parts
 
     @property
     def first(self) -> str:
@@ -47,15 +51,23 @@ class Places:
         )
 
 
-def choose(index: Ints, names: Sequence[str], costs: Ints | Floats) -> Places:
-    """`index` gives each item's place in `names`."""
+def choose(index: Ints, names: Sequence[str], costs: Ints | Floats, origins: Origins, what: Ints) -> Places:
+    """`index` gives each item's place in `names`, and `what` the code of its op."""
     distinct, place = np.unique(names, return_inverse=True)
     cost = np.bincount(place[index], costs, len(distinct))
     order = np.argsort(-cost, kind="stable")
     needed = int(np.searchsorted(np.cumsum(cost[order]), ENOUGH * cost.sum())) + 1
     # Whoever has more places than can be named must fix the habit, and then fixes all of them.
     order = order[:needed] if needed <= NAMED_PLACES else order
-    return Places(np.isin(place[index], order), distinct[order].tolist(), cost[order].tolist())
+    first = int(np.argmax(place[index] == order[0]))
+    source = _SOURCE_LINE.fullmatch(origins.name(origins.line[first]) or "")
+    file, line, function = (source[1], int(source[2]), source[3]) if source else (None, None, None)
+    parts = Place(file, line, function, origins.name(origins.module[first]), origins.name(what[first]))
+    return Places(np.isin(place[index], order), distinct[order].tolist(), cost[order].tolist(), parts)
+
+
+def _choose_among(origins: Origins, what: Ints, costs: Ints | Floats) -> Places:
+    return choose(*describe(origins, what), costs, origins, what)
 
 
 def describe(origins: Origins, what: Ints) -> tuple[Ints, list[str]]:
@@ -76,14 +88,14 @@ def of_calls(device: Device, calls: Ints, costs: Ints | Floats) -> Places:
     """A call is named by the op that the program called, or by itself where there is none."""
     origins = device.origins.of_calls(calls)
     op = program_op(origins)
-    return choose(*describe(origins, np.where(op >= 0, op, device.trace.calls.name[calls])), costs)
+    return _choose_among(origins, np.where(op >= 0, op, device.trace.calls.name[calls]), costs)
 
 
 def of_events(device: Device, events: Ints, costs: Ints | Floats, *, named: bool = True) -> Places:
     """For rows of host events. Without `named`, only the code around them is given."""
     host = device.trace.host
     origins = device.origins.at(host.thread[events], host.start[events])
-    return choose(*describe(origins, host.name[events] if named else np.full(len(events), -1)), costs)
+    return _choose_among(origins, host.name[events] if named else np.full(len(events), -1), costs)
 
 
 def program_op(origins: Origins) -> Ints:
@@ -102,7 +114,7 @@ def of_work(device: Device, rows: Ints, costs: Ints | Floats, *, by_op: bool = T
     """For rows of the device's work, each named by its op, or by itself where there is none."""
     origins = device.origins_of(rows)
     op = program_op(origins)
-    return choose(*describe(origins, np.where((op >= 0) & by_op, op, device.work.name[rows])), costs)
+    return _choose_among(origins, np.where((op >= 0) & by_op, op, device.work.name[rows]), costs)
 
 
 def of_stretches(device: Device, host: HostTime, time: Intervals, costs: Ints) -> Places:
@@ -110,7 +122,7 @@ def of_stretches(device: Device, host: HostTime, time: Intervals, costs: Ints) -
     calls = device.trace.calls
     feeding = host.calls(*GPU_CALLS)
     if not len(feeding):
-        return Places(np.ones(len(time), bool), ["between launches"], [float(costs.sum())])
+        return Places(np.ones(len(time), bool), ["between launches"], [float(costs.sum())], Place())
     place = np.searchsorted(calls.start[feeding], time.start)
     before, after = feeding[np.maximum(place - 1, 0)], feeding[np.minimum(place, len(feeding) - 1)]
     # Either thread may hold the code: backward runs on a thread of its own, which has no frames.
@@ -129,7 +141,7 @@ def of_stretches(device: Device, host: HostTime, time: Intervals, costs: Ints) -
     for row in firsts.tolist():
         at = f"at {name(line[row])}" if line[row] >= 0 else _between(name(sides[0][row]), name(sides[1][row]))
         texts.append(" ".join(filter(None, [_module(name(inside[0].module[row])), at])))
-    return choose(index, texts, costs)
+    return choose(index, texts, costs, dataclasses.replace(inside[0], line=line), np.full(len(line), -1))
 
 
 def _between(before: str | None, after: str | None) -> str:

@@ -6,11 +6,11 @@ import numpy as np
 
 from graphprof.analysis.base.device import Device
 from graphprof.analysis.base.window import Window
+from graphprof.analysis.blockers import blockers
 from graphprof.analysis.busy.arrivals import find_arrivals
 from graphprof.analysis.busy.totals import BusyTotals
 from graphprof.analysis.copies import list_copies, split_busy
 from graphprof.analysis.diagnose import DeviceDiagnosis
-from graphprof.analysis.forecast import MAX_UNKNOWN_SHARE, blockers, forecast_step
 from graphprof.analysis.graphs.coverage import MOSTLY_GRAPHED, graph_skips, ops_outside
 from graphprof.analysis.idle import culprits
 from graphprof.analysis.idle.queued import list_waits
@@ -93,9 +93,6 @@ def _graphs(found: DeviceDiagnosis, window: Window, steps: Ints) -> Graphs:
     replayed = recorded - int(time.sum())
     skips = graph_skips(device)
     is_eager = replayed + hidden < MOSTLY_GRAPHED * (recorded + hidden)
-    # What a graph would do to time of unknown cause is not known either.
-    is_known = window.clip(found.idle["unknown"]).total <= MAX_UNKNOWN_SHARE * window.time.total
-    eager_steps = steps if is_eager and is_known else steps[:0]
     return Graphs(
         launches=int(np.count_nonzero(window.holds(replays.start)) + np.count_nonzero(joined)),
         hidden_iterations=sum(loop.iterations for loop in loops),
@@ -105,8 +102,7 @@ def _graphs(found: DeviceDiagnosis, window: Window, steps: Ints) -> Graphs:
         coverage=replayed / max(recorded, 1),
         outside=ops_outside(device, time, recorded, skips) if replayed or skips else (),
         skips=skips,
-        forecast_step_ns=forecast_step(found, eager_steps),
-        blockers=blockers(found, eager_steps),
+        blockers=blockers(found, steps) if is_eager else (),
     )
 
 

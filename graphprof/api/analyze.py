@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from graphprof.analysis.remedies.registry import parse_sets
 from graphprof.api.inputs import sources
 from graphprof.api.inputs.examine import Request
 from graphprof.api.inputs.gather import gather
@@ -31,6 +32,7 @@ def analyze(
     steps: StepsArgument = None,
     between: BetweenArgument = None,
     within: str | None = None,
+    what_if: str | Sequence[str] = (),
     executor: "Executor | None" = None,
 ) -> Report:
     """Explain a trace file, a folder of them, a session, a finished torch profile, or a list of these.
@@ -42,9 +44,10 @@ def analyze(
         steps: Add up only these steps, counted from 0: `3`, `slice(2, 5)` or `"1:"`.
         between: Add up only this time from the first GPU work: `"10ms:40ms"`, or a pair of nanoseconds.
         within: Add up only the GPU work launched under the record_function or NVTX range of this name.
+        what_if: Remedies to predict the step with, each alone or joined by commas: `["bf16", "bf16,compile"]`.
         executor: Where to read the files. By default, many files are read in a local process pool.
     """
-    request = request_of(telemetry, steps, between, within)
+    request = request_of(telemetry, steps, between, within, what_if)
     for log in request.logs:
         if content_at(log) in (Content.TRACE, Content.EXPORT):
             raise InputError(log, "is a trace, not a clock log; give several traces in a list")
@@ -62,7 +65,11 @@ def analyze(
 
 
 def request_of(
-    telemetry: Logs, steps: StepsArgument = None, between: BetweenArgument = None, within: str | None = None
+    telemetry: Logs,
+    steps: StepsArgument = None,
+    between: BetweenArgument = None,
+    within: str | None = None,
+    what_if: str | Sequence[str] = (),
 ) -> Request:
     logs = [telemetry] if isinstance(telemetry, str | os.PathLike) else telemetry or ()
-    return Request(tuple(os.fspath(log) for log in logs), selection_of(steps, between, within))
+    return Request(tuple(os.fspath(log) for log in logs), selection_of(steps, between, within), parse_sets(what_if))

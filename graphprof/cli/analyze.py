@@ -24,6 +24,12 @@ from graphprof.results.report import Report
 @output.force_option
 @output.telemetry_option
 @output.window_options
+@click.option(
+    "--what-if",
+    multiple=True,
+    metavar="REMEDY[,REMEDY]",
+    help="Predict the step with these remedies together, such as bf16,compile. Repeat it for other sets.",
+)
 @gates.report_option
 @click.option("--scheduler", metavar="ADDRESS", help="Read the files on this Dask cluster's workers.")
 @output.verbose_option
@@ -37,6 +43,7 @@ def command(
     steps: str | None,
     between: str | None,
     within: str | None,
+    what_if: tuple[str, ...],
     limits: dict[str, float],
     scheduler: str | None,
     verbose: bool,
@@ -46,7 +53,7 @@ def command(
     Example: graphprof analyze graphprof_traces/ --html report.html
     """
     output.check_one_format(as_json, markdown)
-    request = request_of(logs, steps, between, within)
+    request = request_of(logs, steps, between, within, what_if)
     if html is not None:
         check_output(html, PAGE, [*paths, *logs], force=force)
     cluster = dask_executor(scheduler) if scheduler else contextlib.nullcontext()

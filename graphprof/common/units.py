@@ -37,3 +37,9 @@ def signed_percent(change: float) -> str:
 def count(number: int, noun: str, plural: str = "") -> str:
     """`1 launch`, `1,200 launches`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def span_of(low: int, high: int) -> str:
+    """`4.4 to 4.6 ms`, or `900 us to 1.1 ms`."""
+    first, last = duration(low), duration(high)
+    return f"{first.split()[0] if first.split()[-1] == last.split()[-1] else first} to {last}"

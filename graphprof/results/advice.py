@@ -1,10 +1,29 @@
 """The parts of a report that say what to change. Their public fields are keys of `analyze --json`."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+from graphprof.results.result import FrozenMap
+
+# A step that would fall by less than this is one that the fault does not touch.
+MIN_STEP_GAIN = 0.02
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in the program. torch records the line on which a function begins, not the line that it was at."""
+
+    file: str | None = None
+    line: int | None = None
+    function: str | None = None
+    module: str | None = None
+    op: str | None = None
 
 
 @dataclass(frozen=True)
 class Fix:
+    """One remedy, and what it would save alone."""
+
     cause: str  # a key of results/causes.py
     device: int
     where: str
@@ -12,11 +31,60 @@ class Fix:
     advice: str
     saving_ns: int  # over the whole trace, or the window
     step_after_ns: int | None  # the usual step once this is fixed
-    # As traced. Where a session timed the step, less the profiler's cost on the host; its cost on the GPU stays.
-    step_before_ns: int | None = None
+    step_before_ns: int | None = None  # as in StepModel
     estimate: bool = False  # the saving rests on a guess at how fast the new code would be
     start_ns: int = 0  # where the best example is
     end_ns: int = 0
+    remedy: str | None = None  # None in a report from before remedies had names
+    changes_results: bool = False
+    code: str | None = None  # to paste. It holds no text from the trace
+    step_after_range_ns: tuple[int, int] | None = None
+    place: Place = Place()
+    one_off_ns: int = 0  # the part of `saving_ns` that was lost only once or twice
+
+    @property
+    def title(self) -> str:
+        return self.remedy or self.cause
+
+    @property
+    def step_saving_ns(self) -> int | None:
+        """None where there are no steps, or where the cost lies outside the usual one."""
+        before, after = self.step_before_ns, self.step_after_ns
+        return before - after if before and after is not None and after <= (1 - MIN_STEP_GAIN) * before else None
+
+
+@dataclass(frozen=True)
+class PlanStep:
+    remedy: str
+    step_after_ns: int  # with this remedy and all before it
+    step_after_range_ns: tuple[int, int]
+    changes_results: bool
+    advice: str
+    code: str | None
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    """The answer to one `--what-if`."""
+
+    remedies: tuple[str, ...]
+    step_ns: int | None  # None where the trace has no GPU work
+    step_range_ns: tuple[int, int] | None
+    not_applied: FrozenMap[str]  # by remedy, why it changes nothing here
+
+
+@dataclass(frozen=True)
+class StepModel:
+    """What the fixes, the plan and the what-ifs start from. With no steps, each "step" is the whole trace or window."""
+
+    device: int
+    steps: int  # how many were modelled
+    step_ns: int
+    # "measured" by a session with no profiler; "estimated" by taking the profiler's usual cost out; or as "traced"
+    basis: Literal["measured", "estimated", "traced"]
+    replay_error: float  # the modelled steps played unchanged, over their traced time, less 1
+    # With every collective shorter by none, a quarter and so on up to all of its time. Empty where there is none.
+    step_with_shorter_collectives_ns: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,7 +128,7 @@ class EagerOp:
 class Blocker:
     """Something in the step that a CUDA graph cannot hold."""
 
-    cause: str  # "sync", "copy", "allocator", "cpu_op" or "shapes"
+    cause: str  # "sync", "copy", "allocator", "cpu_op", "optimizer" or "shapes"
     where: str
     count: int
     message: str

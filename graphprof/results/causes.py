@@ -1,7 +1,6 @@
 """Every cause that a report can name: its key in the JSON, its titles and its colours.
 
-The analysis finds a cause's rule and words by its key, in `analysis/findings/<key>.py` and in
-`analysis/fixes/kinds/<key>.py`.
+The analysis finds a cause's finding by its key, in `analysis/findings/<key>.py`.
 """
 
 from typing import Literal, NamedTuple
@@ -18,7 +17,7 @@ class Cause(NamedTuple):
     terminal_colour: str = ""
     glyphs: str = ""  # for a bar in the terminal: one in Unicode, then one in ASCII
     finding: bool = False  # whether it has a file in analysis/findings
-    fix: bool = False  # whether it has a file in analysis/fixes/kinds
+    fix: bool = False  # whether analysis/remedies has a remedy for it
 
 
 def _host(key: str, title: str, label: str, light: str, dark: str) -> Cause:
@@ -53,6 +52,8 @@ _TABLE = (
     _waste("precision", "Float32 products", "precision"),
     _waste("layout", "Layout transposes", "layout"),
     _waste("fusion", "Unfused elementwise work", "fusion"),
+    _waste("attention", "Attention that is written out", "attention"),
+    _waste("optimizer", "An unfused optimizer", "the optimizer"),
     Cause("throttle", "trace", "Throttled", "throttling", "#d55e00", "#f57c2e", finding=True, fix=True),
     Cause("shared_gpu", "trace", "Another process", "another process", "#d55e00", "#f57c2e", fix=True),
     Cause("graph_unattributed", "trace", "Graph replay", "unnamed replays", "#7a5cc6", "#a48bea", finding=True),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from graphprof.common.record import SessionRecord
-from graphprof.results.advice import Blocker, Copies, CpuReport, EagerOp, Fix, QueuedWait
+from graphprof.results.advice import Blocker, Copies, CpuReport, EagerOp, Fix, PlanStep, QueuedWait, StepModel, WhatIf
 from graphprof.results.busy import ModuleTotal, OpTotal, ShapeTotal
 from graphprof.results.causes import HOST_CAUSES, MISLEADING
 from graphprof.results.collectives import CollectiveTotal, LateArrival, Matched
@@ -203,13 +203,16 @@ class TraceReport:
     findings: tuple[Finding, ...]
     devices: tuple[DeviceReport, ...]
     session: SessionRecord | None
-    fixes: tuple[Fix, ...] = ()  # largest saving first
+    fixes: tuple[Fix, ...] = ()  # the best first
     why_no_fix: str | None = None  # where there is none: whether all is well, or the trace does not say
     cpu: CpuReport | None = None  # where there is no GPU work
     world_size: int | None = None  # how many ranks its job had
     window: Selection | None = None  # None for the whole trace
     clock_logs: tuple[str, ...] = ()  # those that were applied
     typical_steps: tuple[TypicalStep, ...] = ()  # for `diff`; one for each of the main devices
+    models: tuple[StepModel, ...] = ()  # likewise. The plan and the what-ifs are for the first
+    plan: tuple[PlanStep, ...] = ()  # remedies do not add up, so each step here is with all the remedies so far
+    what_if: tuple[WhatIf, ...] = ()
 
     def findings_around_fixes(self) -> tuple[list[Finding], list[Finding]]:
         """Those to read before the fixes, and those to read after. One that a fix repeats is in neither."""

@@ -15,6 +15,9 @@ LOOP_CONDITION = re.compile(
 )
 # Kernels whose speed is the clock's, unless they are starved of data.
 COMPUTE_BOUND = re.compile(r"gemm|nvjet|xmma|^Cijk_|matmul|conv(?!ert)|spin_kernel", re.IGNORECASE)
+WAITS_FOR_DEVICE = re.compile("Device|Ctx|Free")  # of the calls that block, those that wait for every stream
+# The steps of torch's optimizers that take capturable=True.
+COUNTING_OPTIMIZER = re.compile(r"Optimizer\.step#(AdamW?|Adamax|Adadelta|[NR]Adam|RMSprop|Rprop|ASGD)\.step")
 # What torch.cuda._sleep launches, and so graphprof's probe.
 SPIN_KERNEL = re.compile(r"spin_kernel")
 

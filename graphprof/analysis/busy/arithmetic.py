@@ -13,3 +13,4 @@ PLAIN_FLOAT32 = re.compile(
     r"sgemm|scudnn|f32_\w*ffma|gemmSN_\w+<float|(dgrad|wgrad)\w*_engine\w*<float|winograd\w*<float|"
     r"Cijk_\w{3,5}_\w{3,5}_(SB|S_B)_)"
 )
+FLOAT32_ATTENTION = re.compile(r"fmha_cutlass[FB]_f32")

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from graphprof.analysis import places
 from graphprof.analysis.findings.building import gap_finding, is_notable
 from graphprof.analysis.totals import Totals
 from graphprof.common.units import duration
+from graphprof.results.advice import Place
 from graphprof.results.report import Finding
 from graphprof.trace.model import HostRole, Ints
 
@@ -22,6 +24,7 @@ def words(totals: Totals) -> tuple[str, str]:
         advice = "The loader's workers do not keep up. Raise num_workers, or make each sample cheaper."
     else:
         advice = "Load batches ahead in more worker processes, or make each sample cheaper."
+    advice += " An IterableDataset must shard itself by get_worker_info(), or each worker repeats its samples."
     return f"The GPU sat idle while the host waited for a batch, for up to {longest} at a time.", advice
 
 
@@ -34,11 +37,12 @@ def has_workers(totals: Totals) -> bool | None:
     return True if "MultiProcessing" in marks else None
 
 
-def loader_place(totals: Totals) -> str:
-    device, waits = totals.diagnosis.device, _waits(totals)
-    origins = device.origins.at(device.trace.host.thread[waits], device.trace.host.start[waits])
-    line = origins.name(int(origins.line[0]))
-    return f"the data loader at {line}" if line else "the data loader"
+def loader_place(totals: Totals) -> tuple[str, Place]:
+    place = places.of_events(totals.diagnosis.device, _waits(totals)[:1], np.ones(1), named=False).place
+    return (
+        f"the data loader at {place.file}:{place.line} ({place.function})" if place.file else "the data loader",
+        place,
+    )
 
 
 def _waits(totals: Totals) -> Ints:

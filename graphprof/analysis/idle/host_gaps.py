@@ -1,15 +1,17 @@
 """Splits the time in which the GPU waited for the host by what kept the host."""
 
+import functools
+import operator
 from functools import cached_property
 
 import numpy as np
 
 from graphprof.analysis.base.device import Device
+from graphprof.analysis.base.host import spans
 from graphprof.analysis.base.rows import without
 from graphprof.analysis.idle.gaps import Waits
 from graphprof.analysis.idle.host_time import HostTime
-from graphprof.analysis.idle.what_if import Change, WhatIf
-from graphprof.results.causes import HOST_CAUSES
+from graphprof.results.causes import HOST_CAUSES, HOST_WAS_LATE
 from graphprof.trace.intervals import Intervals
 
 
@@ -19,10 +21,6 @@ class HostGaps:
     def __init__(self, device: Device, waits: Waits, idle: dict[str, Intervals]) -> None:
         self._device, self._idle = device, idle
         self.time = HostTime(device, waits, idle)
-
-    @cached_property
-    def what_if(self) -> WhatIf:
-        return WhatIf(self._device, self.time, self._idle)
 
     @cached_property
     def by_cause(self) -> dict[str, Intervals]:
@@ -41,11 +39,9 @@ class HostGaps:
         """The part of these gaps that would not be there had the host never blocked."""
         if not len(gaps) or not len(self.time.syncs):
             return Intervals.empty()
-        what_if = self.what_if
-        never_blocked = Change(syncs=without(self.time.syncs, self.time.drains))
-        closed = np.diff(what_if.gains(never_blocked), prepend=0).astype(np.int64)
-        row = np.minimum(np.searchsorted(what_if.done, gaps.start, "right"), len(closed) - 1)
-        # One wait for a row may lie in several pieces, which share what it would gain.
-        before = np.cumsum(gaps.lengths) - gaps.lengths
-        before -= before[np.searchsorted(row, row)]
-        return Intervals.union(gaps.start, gaps.start + np.clip(closed[row] - before, 0, gaps.lengths))
+        # The time spent blocked would have been a lead, and every wait for the host, whatever its cause, uses some up.
+        late = functools.reduce(operator.or_, (self._idle[cause] for cause in HOST_WAS_LATE))
+        blocked = spans(self._device.trace.calls, without(self.time.syncs, self.time.drains)) - late
+        waited = np.cumsum(late.lengths)
+        used = waited + np.minimum(np.minimum.accumulate(blocked.within(self._device.start, late.end) - waited), 0)
+        return gaps & Intervals.union(late.start, late.start + np.diff(used, prepend=0))

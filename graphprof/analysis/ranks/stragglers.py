@@ -1,14 +1,15 @@
 """The GPUs that the others wait for inside collectives, and what it would save to have them on time."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from graphprof.analysis.fixes.proposal import is_worth_it
+from graphprof.analysis.advice import MIN_SAVING_SHARE, rank, saving_sentence
 from graphprof.analysis.ranks.gpus import JobGpu
 from graphprof.common.units import count, duration, percent
-from graphprof.results.advice import Fix
+from graphprof.results.advice import Fix, PlanStep, StepModel
 from graphprof.results.causes import PARTS
 from graphprof.results.collectives import LateArrival
 from graphprof.results.report import DeviceReport, Finding, RankRow, Straggler, TraceReport
@@ -25,6 +26,8 @@ MAX_STRAGGLER_COMM = 0.75
 EXPLAINED_SHARE = 0.4
 # Where waiting makes up this much of a GPU's exposed collectives, overlapping them is the wrong remedy.
 MOSTLY_WAITING = 0.5
+
+REMEDY = "even_ranks"
 
 _WHY = {
     "throttled": ("its clock is throttled", "Check that GPU's power limit and cooling, or take its node out."),
@@ -104,7 +107,10 @@ def _why(row: RankRow, usual: dict[str, float], wait: float) -> str:
 def without_stragglers(trace: TraceReport) -> TraceReport:
     """A saved report may be opened among other traces than it was made with."""
     findings = tuple(each for each in trace.findings if each.kind != "straggler")
-    return replace(trace, findings=findings, fixes=tuple(each for each in trace.fixes if each.cause != "straggler"))
+    fixes = tuple(each for each in trace.fixes if each.cause != "straggler")
+    return replace(
+        trace, findings=findings, fixes=fixes, plan=tuple(each for each in trace.plan if each.remedy != REMEDY)
+    )
 
 
 def add_stragglers(
@@ -130,8 +136,13 @@ def add_stragglers(
         wait /= 2  # evened out, each does the mean of the work, which lies about halfway to the most
     else:
         return
-    # Waiting that is hidden behind compute costs nothing.
-    exposed = float(np.median([row.shares["exposed_comm"] for row in waiting]))
+    # The whole job gains what the waiting GPUs gain, each of which is played again with shorter collectives.
+    gains = [
+        _gain(traces[index], device, wait) for peer in peers if peer not in late for index, device in gpus[peer].cycles
+    ]
+    gain = float(np.median(gains))
+    if gain < MIN_SAVING_SHARE:
+        return
     condition = (
         f"With {count(len(late), 'late GPU')} on time" if len(late) > 1 else "On time," if late else "Evened out,"
     )
@@ -140,26 +151,63 @@ def add_stragglers(
         waited = wait if row.waited_share is None else row.waited_share
         misread = peer not in late and waited >= MOSTLY_WAITING * row.shares["exposed_comm"]
         for index, device in gpus[peer].cycles:
-            fix = _fix(device, min(wait, exposed), where, f"{problem} {condition}", advice)
-            if is_worth_it(device, fix.saving_ns):
-                dropped = ("exposed_comm", device.id) if misread else None
-                fixes = [fix, *(each for each in traces[index].fixes if (each.cause, each.device) != dropped)]
-                traces[index] = replace(traces[index], fixes=tuple(sorted(fixes, key=_rank)), why_no_fix=None)
+            fix = _fix(traces[index], device, gain, where, advice)
+            model = _model(traces[index], device)
+            outcome = saving_sentence(fix, condition, device, model.basis if model else "traced")
+            fix = replace(fix, message=f"{problem} {outcome}")
+            traces[index] = _with_fix(traces[index], device, fix, drop_overlap=misread)
 
 
-def _rank(fix: Fix) -> tuple[int, bool]:
-    return -fix.saving_ns, fix.cause == "straggler"
+def _model(trace: TraceReport, device: DeviceReport) -> StepModel | None:
+    """None in a report that an earlier release saved."""
+    return next((model for model in trace.models if model.device == device.id), None)
 
 
-def _fix(device: DeviceReport, share: float, where: str, beginning: str, advice: str) -> Fix:
-    saving, before = round(share * device.span_ns), device.step_ns
-    after = before and round(before * (1 - share))
-    outcome = f"this stretch takes an estimated {duration(saving)} less"
-    if before and after:
-        outcome = f"the step falls from {duration(before)} to an estimated {duration(after)}"
+def _gain(trace: TraceReport, device: DeviceReport, wait: float) -> float:
+    """The share of the step that goes with this share of the span taken out of the collectives."""
+    model = _model(trace, device)
+    # With no model, what the trace shows of the collectives running alone stands in for one.
+    times = model.step_with_shorter_collectives_ns if model else ()
+    times = times or (device.span_ns, device.span_ns - device.exposed_comm_ns)
+    shorter = wait * device.span_ns / max(device.comm_ns, 1)
+    return 1 - float(np.interp(shorter, np.linspace(0, 1, len(times)), times)) / max(times[0], 1)
+
+
+def _fix(trace: TraceReport, device: DeviceReport, gain: float, where: str, advice: str) -> Fix:
+    model = _model(trace, device)
+    before = model.step_ns if model and model.steps else device.step_ns
+    after = before and round(before * (1 - gain))
+    # The late GPU may keep some of its wait's worth of other slowness.
+    spread = (round(after * (1 - MIN_SAVING_SHARE)), (before + after) // 2) if before and after else None
+    saving, example = round(gain * device.span_ns), _example(device)
     return Fix(
-        "straggler", device.id, where, f"{beginning} {outcome}.", advice, saving, after, before, True, *_example(device)
+        "straggler",
+        device.id,
+        where,
+        "",
+        advice,
+        saving,
+        after,
+        before,
+        True,
+        *example,
+        REMEDY,
+        step_after_range_ns=spread,
     )
+
+
+def _with_fix(trace: TraceReport, device: DeviceReport, fix: Fix, *, drop_overlap: bool) -> TraceReport:
+    others = [
+        each for each in trace.fixes if not (drop_overlap and (each.cause, each.device) == ("exposed_comm", device.id))
+    ]
+    place = sum(rank(each, device) <= rank(fix, device) for each in others)
+    plan = trace.plan
+    if drop_overlap:
+        plan = tuple(itertools.takewhile(lambda step: step.remedy != "overlap_comm", plan))
+    # One GPU's plan takes its wait for the others as given, so it cannot go on from this fix.
+    if not place and fix.step_after_ns and fix.step_after_range_ns:
+        plan = (PlanStep(REMEDY, fix.step_after_ns, fix.step_after_range_ns, False, fix.advice, None),)
+    return replace(trace, fixes=(*others[:place], fix, *others[place:]), plan=plan, why_no_fix=None)
 
 
 def _example(device: DeviceReport) -> tuple[int, int]:

@@ -28,6 +28,7 @@ class Request:
 
     logs: tuple[str, ...] = ()
     selection: Selection | None = None
+    what_if: tuple[tuple[str, ...], ...] = ()  # sets of remedies
 
 
 @bundle
@@ -56,7 +57,7 @@ def examine(path: str, request: Request, progress: Progress | None = None, *, se
         window = selected_time(diagnosis, request.selection) if request.selection else None
     except InputError as error:
         return FileOutcome(errors=tuple(map(failure, [error, *errors])))
-    summary = summarise(diagnosis, window)
+    summary = summarise(diagnosis, window, request.what_if)
     used = {clock.source for clock in trace.clocks.values()}
     summary = replace(summary, window=request.selection, clock_logs=tuple(log for log in request.logs if log in used))
     if request.selection:
@@ -73,6 +74,10 @@ def _reopened(path: str, report: Report, request: Request) -> FileOutcome:
                 f"is a saved report of {trace.window or 'the whole trace'}, and holds no events to take another window "
                 "of. Save it again from its trace, with the same window",
             )
+    if request.what_if and any(
+        tuple(each.remedies for each in trace.what_if) != request.what_if for trace in report.traces
+    ):
+        raise InputError(path, "is a saved report, and holds no events to play the step from. Give --what-if its trace")
     traces, errors = report.traces, list(report.errors)
     if request.logs:
         from graphprof.trace.clock_log.log import read_log

@@ -123,13 +123,15 @@ class ManagedProfiler:
         finally:
             inner.use_device = device
 
-    def mute(self, *activities: str) -> bool:
-        """Stop collecting, for a profiler that cannot be stopped yet. False on torch 2.4, which cannot do that."""
-        if not hasattr(self.profile, "toggle_collection_dynamic"):
-            return False
+    @property
+    def can_mute(self) -> bool:
+        return hasattr(self.profile, "toggle_collection_dynamic")  # which torch 2.4 lacks
+
+    def mute(self, *activities: str) -> None:
+        """Stop collecting, for a profiler that cannot be stopped yet."""
         kinds = [getattr(self._torch.profiler.ProfilerActivity, name) for name in activities if self.records(name)]
-        self.profile.toggle_collection_dynamic(False, kinds)
-        return True
+        if self.can_mute:
+            self.profile.toggle_collection_dynamic(False, kinds)
 
     def replace_lost_trace(self) -> None:
         """Prepare an empty trace in place of one that was taken over or half stopped: stopping with none crashes."""

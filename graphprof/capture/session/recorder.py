@@ -257,7 +257,8 @@ class Recorder(owner.Listener):
     def _on_budget_spent(self, cycle: Cycle) -> None:
         def mute() -> None:  # a compilation may put the stop off for minutes
             if self._recorded is cycle and not self._is_muted and self._profiler.can_be_changed_here():
-                self._is_muted = self._profiler.mute("CPU")
+                self._is_muted = True
+                self._profiler.mute("CPU")
 
         with tolerated("end a recording that has outgrown its budget"):
             self.reach(functools.partial(self._cut_short, cycle), meanwhile=mute)
@@ -369,7 +370,7 @@ class Recorder(owner.Listener):
         """A stop that would hurt the job waits, with the profiler muted."""
         if urge is Urge.FORCED or self._budget is None or self._phase is Phase.CANCELLED:
             return False
-        if not self._budget.is_safe_to_stop:
+        if not self._budget.is_safe_to_stop and self._profiler.can_mute:  # or it would only go on growing
             why = "saving it needs more memory than the process has left. It is saved if memory comes free"
         elif urge is Urge.DUE and self._would_delay_checkpoint():
             why = "the job got SIGTERM, and its checkpoint comes first. It is saved when Python exits"

@@ -6,12 +6,12 @@ from graphprof.common.units import count, duration, percent
 from graphprof.results.advice import Fix
 from graphprof.results.report import Finding, TraceReport
 from graphprof.views.html.parts import bar, place, prose
-from graphprof.views.markup import Content, Markup, tag
+from graphprof.views.html.plan import code
+from graphprof.views.markup import Content, Markup, joined, tag
 from graphprof.views.palette import cause_style
+from graphprof.views.plan import CHANGES_RESULTS
 
 SHOWN_CARDS = 3  # more would push the timeline off the first screen; the best fix is shown all the same
-# A saving that shortens the usual step by less than this lies in a few odd steps, and is drawn against the whole trace.
-VISIBLE_STEP_GAIN = 0.02
 
 
 def advice(trace: TraceReport, origin: int | None) -> Markup:
@@ -36,28 +36,38 @@ def advice(trace: TraceReport, origin: int | None) -> Markup:
 
 
 def _kind(item: Fix | Finding) -> str:
-    return item.cause if isinstance(item, Fix) else item.kind
+    return item.title if isinstance(item, Fix) else item.kind
 
 
 def fix_card(fix: Fix, trace: TraceReport, origin: int | None, section: int | None = None) -> Markup:
     """`section` is the index of the trace, for a card that stands outside that trace's section."""
     before, after, whole = fix.step_before_ns, fix.step_after_ns, "step"
-    if not before or after is None or after > (1 - VISIBLE_STEP_GAIN) * before:
+    if not before or after is None or not fix.step_saving_ns:
         before = max((device.span_ns for device in trace.devices if device.id == fix.device), default=0) or 1
         after, whole = max(before - fix.saving_ns, 0), "in all"
     saved, style, about = 1 - after / before, cause_style(fix.cause), "≈" if fix.estimate else ""
     number = f"Fix {trace.fixes.index(fix) + 1}" + (", estimate" if fix.estimate else "")
+    name = [tag("b", fix.title), f" ({CHANGES_RESULTS})" if fix.changes_results else "", ": "]
     picture = [
         bar({"rest": 1 - saved, style: saved}, {style} if fix.estimate else (), titled=False),
         tag("span", f"{whole} {duration(before)} → {about}{duration(after)}", class_="muted"),
     ]
     content = [
         tag("span", tag("b", f"\N{MINUS SIGN}{percent(saved)}"), tag("span", number), class_="cost"),
-        _words(fix, trace),
+        _words(fix, trace, name),
         tag("span", picture, class_="saving"),
     ]
     link = _link(fix, origin)
-    return _card(content, f"finding fix is-{style}", link if section is None else {**link, "data_section": section})
+    card = _card(content, f"finding fix is-{style}", link if section is None else {**link, "data_section": section})
+    # Outside the card, which is a button, so that the code can be selected.
+    return joined(
+        [
+            card,
+            tag("details", tag("summary", f"Code for {fix.title}"), code(fix.code), class_="code")
+            if fix.code
+            else None,
+        ]
+    )
 
 
 def _finding(finding: Finding, trace: TraceReport, origin: int | None) -> Markup:
@@ -73,10 +83,12 @@ def _finding(finding: Finding, trace: TraceReport, origin: int | None) -> Markup
     return _card(content, f"finding is-{cause_style(finding.kind)}", _link(finding, origin))
 
 
-def _words(item: Fix | Finding, trace: TraceReport) -> Markup:
+def _words(item: Fix | Finding, trace: TraceReport, name: Content = None) -> Markup:
     named = len(trace.devices) == 1 or f"GPU {item.device}" in item.message
     message = item.message if named else f"GPU {item.device}: {item.message}"
-    return tag("span", tag("span", prose(message)), tag("span", prose(item.advice), class_="muted"), class_="words")
+    return tag(
+        "span", tag("span", name, prose(message)), tag("span", prose(item.advice), class_="muted"), class_="words"
+    )
 
 
 def _link(item: Fix | Finding, origin: int | None) -> dict[str, int]:

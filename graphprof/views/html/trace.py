@@ -8,6 +8,7 @@ from graphprof.results.report import TraceReport
 from graphprof.views.html.advice import advice
 from graphprof.views.html.device import figures, overall
 from graphprof.views.html.parts import PageSetting, muted, warnings
+from graphprof.views.html.plan import plan
 from graphprof.views.html.table import Links, draw
 from graphprof.views.html.timeline import timeline
 from graphprof.views.markup import Content, Markup, tag
@@ -37,6 +38,7 @@ def trace_section(
         "section",
         warnings(trace.warnings),
         advice(trace, origin),
+        plan(trace),
         overall(trace.devices[0]) if len(trace.devices) == 1 else overview,
         timeline(scene, setting),
         None if evidence or any("no timeline" in note for note in trace.notes) else muted(NO_EVENTS),

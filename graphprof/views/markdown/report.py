@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from graphprof.common.units import count, duration, percent
+from graphprof.common.units import count, duration, percent, span_of
+from graphprof.results.advice import Fix, PlanStep
 from graphprof.results.busy import KERNEL_CLASSES
 from graphprof.results.causes import BY_KEY
 from graphprof.results.report import DeviceReport, Finding, Report, TraceReport, drawn_times
+from graphprof.views import plan as words
 from graphprof.views.focus import in_focus
 from graphprof.views.markdown.parts import ROWS, bullets, remarks, titled
-from graphprof.views.markdown.text import code, prose
+from graphprof.views.markdown.text import code, escaped, prose
 from graphprof.views.tables import report as tables
+from graphprof.views.text import printable
 
 FIXES = 3
 FINDINGS = 3
@@ -45,11 +48,12 @@ def _trace(trace: TraceReport, verbose: bool) -> Iterator[str]:
     first, last = trace.findings_around_fixes()
     yield from _findings("Read this first", first, verbose)
     if trace.fixes:
-        fixes = [
-            f"**Saves {duration(fix.saving_ns)}.** {prose(fix.message)} {prose(fix.advice)}" for fix in trace.fixes
-        ]
-        yield from ("**What to fix**", bullets(fixes, None if verbose else FIXES))
+        yield from ("**What to fix**", bullets(list(map(_fix, trace.fixes)), None if verbose else FIXES))
     yield prose(trace.why_no_fix or "")
+    if words.has_plan(trace):
+        yield f"**Plan**, from {prose(words.start(trace))}"
+        yield "\n".join(f"{number}. {_step(step)}" for number, step in enumerate(trace.plan, 1))
+    yield bullets([f"**What if.** {prose(words.answer(trace, each))}" for each in trace.what_if], None)
     yield from _findings("Also", last, verbose)
     if trace.devices:
         busiest = max(trace.devices, key=lambda each: each.busy_ns)
@@ -59,6 +63,20 @@ def _trace(trace: TraceReport, verbose: bool) -> Iterator[str]:
         for name, table in tables.DEVICE_TABLES.items():
             if table.columns and (verbose or name in ("ops", "kernels")):
                 yield from titled(table, busiest, verbose, folded=True)
+
+
+def _fix(fix: Fix) -> str:
+    saves = (
+        f"**{escaped(fix.title)} saves {words.saving(fix)}{f', and {words.CHANGES_RESULTS}' * fix.changes_results}.**"
+    )
+    # Indented, it is a block of code in which nothing can end the block, whatever a saved report holds.
+    block = "".join(f"\n      {printable(line)}" for line in (fix.code or "").splitlines())
+    return f"{saves} {prose(fix.message)} {prose(fix.advice)}" + (f"\n{block}\n" if block else "")
+
+
+def _step(step: PlanStep) -> str:
+    after = f"{duration(step.step_after_ns)} ({span_of(*step.step_after_range_ns)})"
+    return f"{code(step.remedy)}{f' ({words.CHANGES_RESULTS})' * step.changes_results}: {after}"
 
 
 def _findings(title: str, findings: Sequence[Finding], verbose: bool) -> Iterator[str]:

@@ -10,11 +10,11 @@ FIXES = Table(
     "fixes",
     model.Fix,
     (
-        Column("Cause", "cause", TEXT),
+        Column("Remedy", "remedy", TEXT),
         Column("Saves", "saving_ns", DURATION),
         Column("Step after", "step_after_ns", DURATION),
         Column("Where", "where", TEXT),
-        Column("Remedy", "advice", TEXT),
+        Column("Advice", "advice", TEXT),
     ),
 )
 COPIES = Table(

@@ -5,6 +5,7 @@ from typing import Any
 
 from graphprof.common.units import duration
 from graphprof.results import report as model
+from graphprof.results.advice import PlanStep, WhatIf
 from graphprof.results.report import Report
 from graphprof.trace.model import Notice
 from graphprof.views.tables import advice, busy
@@ -136,6 +137,8 @@ FRAMES: Frames = {
     **{name: _of_devices(table) for name, table in DEVICE_TABLES.items()},
     "events": events,
     "fixes": _of_traces(advice.FIXES),
+    "plan": _of_traces(Table("Plan", "plan", PlanStep)),
+    "what_if": _of_traces(Table("What if", "what_if", WhatIf)),
     "cpu_ops": _of_cpu(advice.CPU_OPS),
     "cpu_steps": _of_cpu(advice.CPU_STEPS),
     "findings": _of_traces(Table("Findings", "findings", model.Finding)),

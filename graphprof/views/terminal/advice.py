@@ -6,8 +6,12 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from graphprof.common.units import duration, percent
+from graphprof.results.advice import Fix
 from graphprof.results.report import Finding, TraceReport
+from graphprof.views import plan as words
 from graphprof.views.terminal.parts import line, table
+
+CODE_LINES = 2  # longer code would push the plan off the first screen
 
 
 def advice(trace: TraceReport, verbose: bool, entries: int) -> Iterator[RenderableType]:
@@ -16,7 +20,8 @@ def advice(trace: TraceReport, verbose: bool, entries: int) -> Iterator[Renderab
     fixes = list(trace.fixes)
     if not verbose:  # several GPUs tend to share their troubles: the worst of each kind stands for all
         misleading, others = _worst_of_each_kind(misleading), _worst_of_each_kind(others)
-        fixes = sorted({fix.cause: fix for fix in reversed(fixes)}.values(), key=lambda fix: -fix.saving_ns)
+        firsts = {fix.title: fix for fix in reversed(fixes)}
+        fixes = [fix for fix in fixes if firsts[fix.title] is fix]
     # The first fix always has its place. A second one gives way to what misleads.
     room = len(misleading) + len(fixes) + len(others) if verbose else entries
     warned = misleading[: room - bool(fixes)]
@@ -26,7 +31,7 @@ def advice(trace: TraceReport, verbose: bool, entries: int) -> Iterator[Renderab
     yield from _findings(trace, warned)
     if shown:
         rows = (
-            (f"{number}.", duration(fix.saving_ns), _entry(trace, fix.cause, fix.device, fix.message, fix.advice))
+            (f"{number}.", words.saving(fix).replace("s ", "s\n"), _fix(trace, fix, verbose))
             for number, fix in enumerate(shown, 1)
         )
         yield ""
@@ -34,11 +39,34 @@ def advice(trace: TraceReport, verbose: bool, entries: int) -> Iterator[Renderab
     elif trace.why_no_fix:
         yield ""
         yield line(trace.why_no_fix, "bold")
+    yield from _plan(trace, verbose)
     yield from _findings(trace, others[:room])
-    rest = [f"a fix for {fix.cause} that saves {duration(fix.saving_ns)}" for fix in fixes[len(shown) :]]
+    rest = [f"{fix.title} saves {words.saving(fix)}" for fix in fixes[len(shown) :]]
     rest += [f"{finding.kind} {duration(finding.cost_ns)}" for finding in others[room:]]
     if rest:
         yield line(f"Also: {', '.join(rest)} (--verbose)", "dim")
+
+
+def _fix(trace: TraceReport, fix: Fix, verbose: bool) -> Text:
+    name = f"{fix.title} ({words.CHANGES_RESULTS})" if fix.changes_results else fix.title
+    text, code = _entry(trace, name, fix.device, fix.message, fix.advice), (fix.code or "").splitlines()
+    if len(code) > CODE_LINES and not verbose:
+        return text.append(" --verbose has the code.", "dim")
+    return Text("\n").join([text, *(line(f"  {each}", "cyan") for each in code)])
+
+
+def _plan(trace: TraceReport, verbose: bool) -> Iterator[RenderableType]:
+    if words.has_plan(trace):
+        yield ""
+        steps = [f"{step.remedy} {duration(step.step_after_ns)}" for step in trace.plan]
+        yield Text.assemble(("Plan: ", "bold"), line(f"from {words.start(trace)}, {', then '.join(steps)}."))
+    # A remedy that gains only after others has no fix of its own to say what it is.
+    for step in trace.plan if verbose else ():
+        if step.remedy not in (fix.remedy for fix in trace.fixes):
+            yield _entry(trace, step.remedy, trace.models[0].device, step.advice, "")
+            yield from (line(f"  {each}", "cyan") for each in (step.code or "").splitlines())
+    for what_if in trace.what_if:
+        yield Text.assemble(("What if: ", "bold"), line(words.answer(trace, what_if)))
 
 
 def _worst_of_each_kind(findings: Sequence[Finding]) -> list[Finding]:
@@ -47,7 +75,7 @@ def _worst_of_each_kind(findings: Sequence[Finding]) -> list[Finding]:
 
 def _entry(trace: TraceReport, cause: str, device: int, message: str, remedy: str) -> Text:
     gpu = f" (GPU {device})" if len(trace.devices) > 1 else ""
-    return Text.assemble((f"{cause}{gpu}: ", "bold"), line(message), "\n", line(remedy, "dim"))
+    return Text.assemble((f"{cause}{gpu}: ", "bold"), line(message), "\n" if remedy else "", line(remedy, "dim"))
 
 
 def _findings(trace: TraceReport, findings: Sequence[Finding]) -> Iterator[RenderableType]:

@@ -11,9 +11,6 @@ from graphprof.views.terminal.parts import MIN_LEGEND_SHARE, line
 
 # A forecast within this of the step is no gain: the forecast itself is good to a few per cent.
 MIN_GRAPH_GAIN = 0.04
-# The forecast leaves out all of the host's time, but a graph does not end these waits. They are named from this share.
-_NOT_ENDED_BY_A_GRAPH = ("dataloader", "gc", "cpu_op", "python")
-MIN_NAMED_SHARE = 0.1
 
 
 def figures(device: DeviceReport, trace: TraceReport) -> Iterator[RenderableType]:
@@ -40,21 +37,11 @@ def _step_and_graphs(device: DeviceReport, trace: TraceReport) -> Iterator[str]:
             step = trace.session.unprofiled_step_ns
             yield f"{duration(step)} with no profiler"
     if step and graphs.forecast_step_ns:
+        step = next((model.step_ns for model in trace.models if model.device == device.id), step)
         blocked = f", but {graphs.blockers[0].where} blocks a capture" if graphs.blockers else ""
         helps = graphs.forecast_step_ns < (1 - MIN_GRAPH_GAIN) * step
-        forecast = f"about {duration(graphs.forecast_step_ns)} as one graph{_other_fixes(device, trace)}{blocked}"
+        forecast = f"about {duration(graphs.forecast_step_ns)} as one graph{blocked}"
         yield forecast if helps else "no faster as one graph"
     if graphs.coverage:
         whole = "all work" if device.gap_ns["graph_hidden"] else "kernel time"
         yield f"graphs hold {percent(device.graphed_share)} of {whole}"
-
-
-def _other_fixes(device: DeviceReport, trace: TraceReport) -> str:
-    needed = [
-        fix.cause
-        for fix in trace.fixes
-        if fix.device == device.id
-        and fix.cause in _NOT_ENDED_BY_A_GRAPH
-        and (fix.step_after_ns or 0) < (1 - MIN_NAMED_SHARE) * (fix.step_before_ns or 0)
-    ]
-    return f" and with the {' and '.join(needed)} {'fixes' if len(needed) > 1 else 'fix'}" if needed else ""

@@ -13,6 +13,9 @@ from recordings import events, load
 pytestmark = pytest.mark.slow
 
 RUN = [sys.executable, "-m", "graphprof", "run"]
+needs_all_threads = pytest.mark.skipif(
+    pytest.importorskip("torch").__version__ < "2.8", reason="this torch records the ops of one thread"
+)
 
 
 @pytest.fixture
@@ -151,6 +154,7 @@ def signalled_job(tmp_path, source, launcher=()):
                 os.killpg(job.pid, signal.SIGKILL)
 
 
+@needs_all_threads
 def test_a_signal_records_other_threads_after_the_main_one_has_returned_and_spares_the_shell(tmp_path):
     source = """
         import os, threading, time, torch
@@ -184,6 +188,7 @@ def test_a_window_cuts_no_native_sleep_short(tmp_path):
         assert (job.communicate("wake")[0], job.returncode) == ("1\n", 0)
 
 
+@needs_all_threads
 def test_a_window_that_opens_while_the_main_thread_waits_is_saved_on_termination(trace):
     source = """
         import os, signal, threading, time, torch

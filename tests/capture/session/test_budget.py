@@ -127,6 +127,8 @@ def test_a_stop_that_fails_is_a_warning_and_nothing_is_exported(tmp_path, monkey
 @pytest.mark.slow
 @pytest.mark.parametrize("case", ["stays short", "comes free", "unforeseen"])
 def test_the_job_outlives_a_stop_that_has_too_little_memory(tmp_path, case):
+    if case != "unforeseen" and torch.__version__ < "2.5":
+        pytest.skip("this torch cannot mute its profiler, so the stop is never put off")
     done = run_script(
         f"""
         import resource, psutil, torch, graphprof

@@ -76,7 +76,8 @@ def test_a_long_save_waits_until_the_job_has_had_time_for_its_checkpoint(tmp_pat
     assert handled == [[]] and os.listdir(tmp_path) == [] and not replay_is_off()
     monkeypatch.setattr(termination, "GRACE_S", 0)
     session.step()
-    assert [marks(path) for path in tmp_path.iterdir()] == [["kept"]]
+    can_mute = hasattr(session.profiler, "toggle_collection_dynamic")
+    assert [marks(path) for path in tmp_path.iterdir()] == [["kept"] if can_mute else ["kept", "checkpoint"]]
 
 
 @pytest.mark.slow

@@ -1,1 +1,0 @@
-"""What to fix first: each kind of fix proposes a change, and the ranking works out what it would save."""

@@ -1,0 +1,159 @@
+"""The host waits for the GPU, and so has nothing queued when the GPU is done."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+
+from graphprof.analysis import places
+from graphprof.analysis.base.launches import blocking_downloads
+from graphprof.analysis.base.rows import both, either, without
+from graphprof.analysis.idle.gaps import LATENCY_NS
+from graphprof.analysis.model.graph import StepGraph
+from graphprof.analysis.model.nodes import Nodes
+from graphprof.analysis.remedies.base import Remedy, Words
+from graphprof.analysis.remedies.transfers import batch_uploads, is_bulk, waits_for
+from graphprof.common.units import count
+from graphprof.trace.model import Direction, Ints, Mask
+
+_FETCH = re.compile("^aten::_local_scalar_dense$")
+_CHECK = re.compile("^aten::(_is_all_true|all)$")
+_COMPARISON = re.compile("^aten::(eq|ne|lt|le|gt|ge|bitwise_and)$")
+_READS = ("aten::item", "aten::is_nonzero", "aten::_local_scalar_dense", "aten::equal", "aten::allclose")
+_SIZED_BY_DATA = (
+    "aten::index",
+    "aten::nonzero",
+    "aten::masked_select",
+    "aten::unique",
+    "aten::_unique",
+    "aten::repeat_inter",
+)
+
+# Each is advice and code.
+_READ = (
+    "Keep the value on the GPU (torch.where for a branch, a running tensor for a log) and read it only rarely.",
+    "total = total + loss.detach()  # and total.item() once in many steps",
+)
+_VALIDATION = (
+    "It checks a tensor's values, as torch.distributions does with its arguments. "
+    "Turn such checks off once the program works.",
+    "torch.distributions.Distribution.set_default_validate_args(False)",
+)
+_MASK = (
+    "Its output's size depends on the data. Use torch.where, whose size is fixed. A product with the mask is no "
+    "substitute: it turns inf into NaN.",
+    "total = torch.where(mask, values, 0).sum()  # for values[mask].sum()",
+)
+_UPLOAD = (
+    "It uploads a small tensor from the CPU, such as an index or a constant. Put that on the GPU before the loop.",
+    'index = index.to("cuda")  # once',
+)
+_DOWNLOAD = (
+    "Download into a pinned buffer without blocking, and wait for the copy only when the host needs the result.",
+    'on_host = result.to("cpu", non_blocking=True)\ncopied = torch.cuda.current_stream().record_event()\n'
+    "copied.synchronize()  # later, and before the host reads on_host",
+)
+_ANY = ("Unless the host needs the result at once, remove the wait, or launch the next work before it.", None)
+
+
+def without_reads(nodes: Nodes, graph: StepGraph, waits: Mask) -> StepGraph:
+    """The copy that fetches a value goes with its wait, and so does a check, whose only use is to be read."""
+    fetches = nodes.of_op(_FETCH) & np.roll(waits, -1)
+    checks = nodes.of_op(_CHECK) & np.roll(fetches, -1)
+    comparisons = nodes.of_op(_COMPARISON) & np.roll(checks, -1)
+    # The host's time before any other wait is the program's.
+    return graph.without(fetches | checks | comparisons).changed(waits, launches=0, length=0)
+
+
+class NoSync(Remedy):
+    name, cause = "no_sync", "sync"
+
+    @cached_property
+    def _syncs(self) -> Ints:
+        """Rows of calls. Those of large copies and of a batch's uploads belong to the remedies for copies."""
+        device, host, nodes = self.device, self.totals.diagnosis.host.time, self.nodes
+        calls, work = device.trace.calls, device.work
+        if not len(host.syncs):
+            return host.syncs
+        copying = host.call_of_work[is_bulk(work)]
+        following = both(copying[copying >= 0] + 1, host.syncs)
+        copying = either(
+            copying[copying >= 0], following[calls.start[following] - calls.end[following - 1] <= LATENCY_NS]
+        )
+        syncs = without(without(host.syncs, copying), host.drains)
+        syncs = syncs[self.totals.window.holds(calls.end[syncs]) & (calls.start[syncs] < work.start[-1])]
+        # A download with no recorded call has already made the host wait, and would still do so without the sync.
+        last = np.maximum(np.searchsorted(work.start, calls.start[syncs]) - 1, 0)
+        syncs = syncs[
+            ~(blocking_downloads(work)[last] & (host.call_of_work[last] < 0) & (work.end[last] <= calls.start[syncs]))
+        ]
+        if (uploading := waits_for(nodes, batch_uploads(nodes))).any() and not (
+            waits_for(nodes, self._uploads) & ~uploading
+        ).any():
+            syncs = syncs[self._copied_before(syncs) != Direction.HOST_TO_DEVICE]
+        return without(syncs, nodes.call[uploading])
+
+    @property
+    def _uploads(self) -> Mask:
+        return self.nodes.copies(Direction.HOST_TO_DEVICE)
+
+    def _copied_before(self, syncs: Ints) -> Ints:
+        """The direction of the copy that each call made, or that the call just before it made."""
+        call, work = self.totals.diagnosis.host.time.call_of_work, self.device.work
+        copies = np.flatnonzero((work.direction != Direction.UNKNOWN) & (call >= 0))
+        direction = np.zeros(len(self.device.trace.calls) + 1, np.int8)
+        direction[call[copies] + 1] = direction[call[copies]] = work.direction[copies]
+        return direction[syncs]
+
+    @cached_property
+    def _waits(self) -> Mask:
+        return ~self.nodes.is_work & np.isin(self.nodes.call, self._syncs)
+
+    def why_not(self) -> str | None:
+        return None if len(self._syncs) else "the host does not wait for the GPU, but for copies or before a rest"
+
+    def rewrite(self, graph: StepGraph) -> StepGraph:
+        return without_reads(self.nodes, graph, self._waits)
+
+    def lost(self, start: Ints, end: Ints) -> Ints:
+        return self.totals.host_idle["sync"].within(start, end) * self._has_all_syncs
+
+    @property
+    def _has_all_syncs(self) -> bool:
+        return 2 * len(self._syncs) > len(self.totals.diagnosis.host.time.syncs)
+
+    def words(self) -> Words:
+        device, syncs = self.device, self._syncs
+        calls = device.trace.calls
+        # Syncs with no launch between them share a cost: the idle time from its start to the next one's.
+        burst = np.unique(np.searchsorted(device.activity.launches, syncs), return_inverse=True)[1]
+        idle = self.totals.host_idle["sync"].within(calls.start[syncs], np.r_[calls.start[syncs[1:]], device.end]) + 1
+        found = places.of_calls(device, syncs, (np.bincount(burst, idle) / np.bincount(burst))[burst])
+        worst = int(np.argmax(idle * found.chosen))
+        advice, code = self._advice(found, syncs[[worst]])
+        waits = len(np.unique(np.searchsorted(device.work.start, calls.end[syncs[found.chosen]])))
+        return Words(
+            where=found.first,
+            problem=f"{found} {found.verb('keeps', 'keep')} the host from running ahead "
+            f"({count(waits, 'wait')} for the GPU).",
+            advice=advice + self.traits.how_to_see_the_code,
+            example=(int(calls.start[syncs[worst]]), int(calls.end[syncs[worst]] + idle[worst])),
+            condition="Without it" if len(found.names) == 1 and found.chosen.all() else "With no such wait",
+            code=code and self.for_torch(code),
+            place=found.place,
+        )
+
+    def _advice(self, found: places.Places, worst: Ints) -> tuple[str, str | None]:
+        direction = self._copied_before(worst)[0]
+        if direction == Direction.HOST_TO_DEVICE:
+            return _UPLOAD
+        if found.first.startswith(_READS):
+            checks = np.flatnonzero(self.nodes.of_op(_CHECK))
+            is_check = (
+                found.first.startswith("aten::is_nonzero")
+                and self._waits[np.minimum(checks + 2, len(self.nodes) - 1)].any()
+            )
+            return _VALIDATION if is_check else _READ
+        if found.first.startswith(_SIZED_BY_DATA):
+            return _MASK
+        return _DOWNLOAD if direction == Direction.DEVICE_TO_HOST else _ANY
