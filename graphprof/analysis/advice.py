@@ -23,6 +23,8 @@ MIN_ONE_OFF_SHARE = 0.1
 MIN_RECURRENCES = 3  # in this many steps, a cost is a habit
 # A small edit comes before one that changes the whole step, if it gains this share as much.
 ENOUGH_FOR_SMALLER = 0.8
+# A remedy that another cannot do without comes first if it gives this share of the other's gain.
+ENOUGH_FOR_NEEDED = 0.5
 COLLECTIVE_SHARES = 0, 0.25, 0.5, 0.75, 1
 
 _BASES = {"measured": ", with no profiler", "estimated": ", with the profiler's usual cost taken out", "traced": ""}
@@ -47,10 +49,11 @@ class Adviser:
             filter(None, map(self._fix, self._planner.remedies.values())),
             key=lambda fix: rank(fix, self._totals.report),
         )
-        is_broad = {name: remedy.is_broad for name, remedy in self._planner.remedies.items()}
-        for broad in [fix for fix in fixes if is_broad[fix.title]]:
-            for fix in fixes[fixes.index(broad) :]:
-                if not is_broad[fix.title] and fix.saving_ns - fix.one_off_ns >= ENOUGH_FOR_SMALLER * broad.saving_ns:
+        remedies = self._planner.remedies
+        for broad in [fix for fix in fixes if remedies[fix.title].is_broad]:
+            for fix in [fix for fix in fixes[fixes.index(broad) :] if not remedies[fix.title].is_broad]:
+                enough = ENOUGH_FOR_NEEDED if fix.title in remedies[broad.title].needs else ENOUGH_FOR_SMALLER
+                if fix.saving_ns - fix.one_off_ns >= enough * broad.saving_ns:
                     fixes.remove(fix)
                     fixes.insert(fixes.index(broad), fix)
         return fixes

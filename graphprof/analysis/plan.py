@@ -1,6 +1,5 @@
 """Searches the sets of remedies. They do not add up: one may gain nothing until another has moved the bottleneck."""
 
-import dataclasses
 from collections.abc import Iterable
 
 import numpy as np
@@ -69,15 +68,5 @@ class Planner:
     def _graph(self, key: tuple[str, ...]) -> StepGraph:
         if key not in self._graphs:
             before = self._graph(key[:-1])
-            self._graphs[key] = self._inside_window(before, self.remedies[key[-1]].rewrite(before))
+            self._graphs[key] = self.step.confined(before, self.remedies[key[-1]].rewrite(before))
         return self._graphs[key]
-
-    def _inside_window(self, before: StepGraph, after: StepGraph) -> StepGraph:
-        """A window in several pieces has other work between them, which stays as it is."""
-        outside = ~self.step.nodes.in_window
-        if self.step.steps or not outside.any():
-            return after
-        columns = (field.name for field in dataclasses.fields(before) if field.name not in ("awaited", "waiter"))
-        return after.changed(
-            outside, **{name: getattr(before, name) for name in columns if np.ndim(getattr(before, name))}
-        )

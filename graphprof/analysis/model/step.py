@@ -20,7 +20,8 @@ from graphprof.trace.model import Floats, HostKind, Ints, Mask
 LEFT_WITH_OPS, LEFT_WITH_SHAPES, LEFT_WITH_STACKS = 0.65, 0.55, 0.42
 LEFT_WITH_CALLS = 0.75  # CUDA activity alone
 # That share differs between programs and hosts by about this factor, and a step between two runs by this much.
-LEFT_SPREAD, STEP_NOISE = 1.3, 0.02
+LEFT_SPREAD, STEP_NOISE = 1.3, 0.03
+UNUSUAL = 3  # in such spreads
 SEARCH_STEPS = 12
 # A step that comes this close to the measured one is given as that step. The rest is the profiler's cost on the GPU.
 SAME_STEP = 0.06
@@ -53,7 +54,7 @@ class Step:
 
         self.host_left = self._fit_host()
         self.program_has_graphs = self.device.traits.graphs_were_off and self.host_left < REPLAYING_LEFT
-        self.graph = self._unprofiled(self.host_left)
+        self.graph = self.confined(self._traced, self._unprofiled(self.host_left))
         played_ns = max(simulate(self.graph), 1)
         self.basis: Basis = "estimated" if played_ns < (1 - STEP_NOISE) * replayed_ns else "traced"
         whole_ns = totals.report.step_ns if self.steps else totals.report.span_ns
@@ -84,6 +85,14 @@ class Step:
             for sign in (-1, 1)
         )
         return round(self.time(low) * (1 - STEP_NOISE)), round(self.time(high) * (1 + STEP_NOISE))
+
+    def confined(self, before: StepGraph, after: StepGraph) -> StepGraph:
+        """A rewrite, kept to the window. One in several pieces has other work between them, which stays as it is."""
+        outside = ~self.nodes.in_window
+        if self.steps or not outside.any():
+            return after
+        columns = {name: column for name, column in vars(before).items() if name not in ("awaited", "waiter")}
+        return after.changed(outside, **{name: column for name, column in columns.items() if np.ndim(column)})
 
     @cached_property
     def repeats(self) -> float:
@@ -122,7 +131,8 @@ class Step:
         def misfit(left: float) -> float:
             off = np.log(max(simulate(self._unprofiled(left)), 1) / wanted) / STEP_NOISE
             # A program with graphs needs almost no host, which is no reason to doubt the measured step.
-            return off**2 + min(abs(np.log(left / usual) / np.log(LEFT_SPREAD)), 3) ** 2
+            is_replaying = self.device.traits.graphs_were_off and left < REPLAYING_LEFT
+            return off**2 + (UNUSUAL if is_replaying else np.log(left / usual) / np.log(LEFT_SPREAD)) ** 2
 
         if abs(simulate(self._unprofiled(usual)) / wanted - 1) <= STEP_NOISE / 2:
             return usual

@@ -40,6 +40,11 @@ class Remedy:
         self.step, self.nodes, self.rates = step, step.nodes, step.rates
         self.totals, self.device, self.traits = step.totals, step.device, step.device.traits
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The remedies without which it cannot be applied here. Its own rewrite does their part."""
+        return ()
+
     def why_not(self) -> str | None:
         """A clause that says why it would change nothing in this trace, or None if it applies."""
         raise NotImplementedError

@@ -1,10 +1,11 @@
 """Products, convolutions and attention take float32 inputs. Autocast runs them in 16 bits, and adds the casts."""
 
 import re
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
+from graphprof.analysis.busy.workload import Workload
 from graphprof.analysis.model.graph import StepGraph, Units
 from graphprof.analysis.model.rates import ATTENTION_FIXED_NS, STREAM_FIXED_NS, scaled
 from graphprof.analysis.remedies.base import KernelRemedy, Words
@@ -24,6 +25,7 @@ CAST_BYTES = 1.5  # for each byte of float32: it reads that, and writes half
 WIDENING_SLOWDOWN = 1.5  # torch's cast to float32 is not vectorised
 # With no shapes, casts are taken to add this share of the product's new time.
 UNSHAPED_CAST_SHARE = 0.3
+MIN_WIDE_OP_SHARE = 0.2  # of the products; a transformer has a norm for every three or so
 WIDE_INPUT_SHARE = 0.6  # of a transformer's products: those after a norm
 
 # Autocast keeps these in float32, so the products after them must cast their inputs, and a residual sum stays wide.
@@ -86,7 +88,7 @@ class Bf16(KernelRemedy):
     def _has_wide_ops(self) -> bool:
         """Whether the model's layers end in ops that stay in float32, and not only its loss."""
         wide_ops = self.nodes.named(_KEPT_WIDE) | self.nodes.of_op(_KEPT_WIDE)
-        return 4 * np.count_nonzero(wide_ops) >= np.count_nonzero(self._wide)
+        return bool(np.count_nonzero(wide_ops) >= MIN_WIDE_OP_SHARE * np.count_nonzero(self._wide))
 
     @cached_property
     def _narrowed(self) -> Mask:
@@ -106,9 +108,7 @@ class Bf16(KernelRemedy):
     @cached_property
     def _cast_ns(self) -> Floats:
         nodes, inputs = self.nodes, WIDE_INPUT_SHARE if self._has_wide_ops else 0.0
-        m, k, n = (
-            nodes.per_workload(lambda each, side=side: each.sides[side] if each.sides else np.nan) for side in range(3)
-        )  # type: ignore[misc]
+        m, k, n = (nodes.per_workload(partial(_side, place)) for place in range(3))
         # Of a backward pass's two products, the one for the weight has the batch as its inner side.
         backward = WIDENING_SLOWDOWN * m * n * np.where(k >= m, 1, inputs)
         elements = np.where(nodes.is_backward, backward, k * n + inputs * m * k)
@@ -129,3 +129,7 @@ class Bf16(KernelRemedy):
         code = self.for_torch(f'with torch.autocast("cuda", torch.{dtype}):\n    loss = forward(batch)')
         problem = float32_problem(self, self._wide, node)
         return self.words_at(node, problem, f"{advice}. Check your accuracy.", f"In {dtype}", code)
+
+
+def _side(place: int, product: Workload) -> float:
+    return product.sides[place] if product.sides else np.nan

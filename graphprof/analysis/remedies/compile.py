@@ -141,12 +141,11 @@ class Compile(KernelRemedy):
         ops = [op.removeprefix("aten::") for op in map(origins.name, origins.op[best].tolist()) if op]
         shown = [*ops[:LISTED_OPS], "..."] if len(ops) > LISTED_OPS else ops
         listed = f" ({', '.join(shown)})" if ops else ""
-        problem = (
-            f"Unfused elementwise kernels and reductions take {self.time_of(self._fusible)}, each with its own launch."
-        )
-        if len(best) > 1:
-            problem += f" One chain has {len(best)}{listed} around {self.where(node)}."
-        advice = "Compile the model together with its loss. The first step then takes seconds to minutes."
+        problem = f"Unfused elementwise kernels and reductions take {self.time_of(self._fusible)}"
+        problem += f", as in a chain of {len(best)}{listed} around {self.where(node)}." if len(best) > 1 else "."
+        advice = "Compile the model with its loss, which makes the first step slow."
+        if self._done_too:
+            advice += f" That does the work of {' and '.join(remedy.name for remedy in self._done_too)} too."
         return self.words_at(node, problem, advice, "Compiled,", self.for_torch("forward = torch.compile(forward)"))
 
 

@@ -11,6 +11,7 @@ from graphprof.analysis.model.build import START_LATENCY_NS
 from graphprof.analysis.model.graph import HOST, StepGraph
 from graphprof.analysis.model.rates import gaps_in_a_graph
 from graphprof.analysis.remedies.base import Remedy, Words, longest
+from graphprof.analysis.remedies.no_sync import without_reads
 from graphprof.common.units import MS, US, count, duration, percent
 from graphprof.results.advice import Blocker, Place
 from graphprof.trace.intervals import Intervals
@@ -51,6 +52,10 @@ class CudaGraph(Remedy):
         """A graph cannot hold a wait, so those in the middle of a step go too. With no steps, none is known to."""
         return (self.step.graph.lane == HOST) & self.nodes.is_mid_step & bool(self.step.steps)
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("no_sync",) if self._reads.any() else ()
+
     def why_not(self) -> str | None:
         report, nodes = self.totals.report, self.nodes
         if self.step.program_has_graphs or report.graphed_share >= MOSTLY_GRAPHED:
@@ -72,9 +77,8 @@ class CudaGraph(Remedy):
         graph = graph.changed(is_first, latency=np.minimum(graph.latency, START_LATENCY_NS))
         # A replay runs no Python. A long stretch of it is taken to be work that the program needs, and stays.
         other = graph.other * (graph.other > MOST_CAPTURED_PYTHON_NS)
-        return graph.changed(
-            captured & ~is_first, dispatch=0, latency=0, gap=gaps_in_a_graph(graph), other=other
-        ).without(self._reads)
+        graph = graph.changed(captured & ~is_first, dispatch=0, latency=0, gap=gaps_in_a_graph(graph), other=other)
+        return without_reads(nodes, graph.changed(self._reads, dispatch=0), self._reads)
 
     @cached_property
     def _late(self) -> tuple[Intervals, Ints, Ints]:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from graphprof.analysis.busy.workload import Workload
 from graphprof.analysis.model.graph import StepGraph, Units
 from graphprof.analysis.model.rates import ATTENTION_FIXED_NS
 from graphprof.analysis.remedies.base import KernelRemedy, Words
@@ -40,11 +41,9 @@ class FusedAttention(KernelRemedy):
         heavy = np.flatnonzero(~is_light & nodes.is_work)
         scores = nodes.per_inputs(lambda tensors: tensors[0].elements if tensors else np.nan)
         # The tensor of scores is the largest of a product's three.
-        largest = nodes.per_workload(
-            lambda each: each.flops / 2 / min(each.sides) if each.sides and min(each.sides) else np.nan
-        )
+        largest = nodes.per_workload(_largest_matrix)
         copies_for_product = is_light & nodes.of_op(_INSIDE_MATMUL, "outer_op")
-        found = []
+        found: list[tuple[int, Ints, Ints]] = []
         for softmax in np.flatnonzero(softmaxes).tolist():
             place, reach = int(np.searchsorted(heavy, softmax)), 2 if nodes.is_backward[softmax] else 1
             products = heavy[max(place - reach, 0) : place + reach]
@@ -92,3 +91,9 @@ class FusedAttention(KernelRemedy):
             "need_weights=False."
         )
         return self.words_at(node, problem, advice, "Fused,", self.for_torch(_CODE))
+
+
+def _largest_matrix(product: Workload) -> float:
+    """Its elements, over the whole batch."""
+    shortest = min(product.sides, default=0)
+    return product.flops / 2 / shortest if shortest else np.nan

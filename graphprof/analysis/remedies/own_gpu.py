@@ -46,7 +46,8 @@ class OwnGpu(StretchedKernels):
         where = ", and ".join(f"{duration(ns)} {place}" for place, ns in costs.items() if ns)
         return Words(
             where=f"another process on GPU {report.id}",
-            problem=f"Another process likely shares this GPU, in time slices of {duration(sharing.slice_ns or 0)}: {where}.",
+            problem=f"Another process likely shares this GPU, in time slices of "
+            f"{duration(sharing.slice_ns or 0)}: {where}.",
             advice=f"Find it with {self.traits.smi} and move it to another GPU. Two ranks on one GPU do this too.",
             example=longest(self.totals.window.clip(self.device.time_of(sharing.rows) | sharing.waits)),
             condition="With the GPU to itself,",

@@ -63,7 +63,7 @@ class Pinned(CopyRemedy):
         call = self.device.calls_of(rows[[np.argmax((work.end - work.start)[rows])]])
         _, stacks = self.device.origins.stacks(call[call >= 0])
         if any(_TORCH_SAVE.search(frame) for stack in stacks for frame in stack):
-            advice = "torch.save copies through pageable memory. Save less often, or copy the tensors to pinned buffers and save those."
+            advice = "torch.save copies through pageable memory. Save less often, or save pinned copies of the tensors."
         else:
-            advice = "Download into a pinned buffer. If the copy does not block, wait for it before the host reads the buffer."
+            advice = "Download into a pinned buffer. If the copy does not block, wait for it before the host reads."
         return self.words_with(advice, "Pinned,", self.for_torch(_DOWNLOAD))

@@ -9,6 +9,9 @@ from graphprof.analysis.model.rates import Rates
 from graphprof.analysis.remedies.base import KernelRemedy, Words
 from graphprof.trace.model import Floats, Mask
 
+# A product that would keep more than this share of its time is bound by something else, and is left as it is.
+NEAR_ITS_LIMIT = 0.85
+
 _CODE = 'torch.set_float32_matmul_precision("high")'
 _CONVOLUTIONS = "torch.backends.cudnn.allow_tf32 = True"
 
@@ -17,7 +20,8 @@ def product_ns(rates: Rates, graph: StepGraph, units: Units) -> Floats:
     """How long each product would take on other units. None gets slower, since the library could keep its kernel."""
     flops = np.where(np.isnan(graph.flops), rates.product_flops(graph.units, graph.length), graph.flops)
     moved = graph.bytes / 2 if units == Units.HALF else graph.bytes
-    return np.fmin(graph.length, rates.product_ns(units, flops, moved))
+    length = rates.product_ns(units, flops, moved)
+    return np.where(length <= NEAR_ITS_LIMIT * graph.length, length, graph.length)
 
 
 class Tf32(KernelRemedy):

@@ -33,7 +33,7 @@ def waits_for(nodes: Nodes, copies: Mask) -> Mask:
 
 
 def batch_uploads(nodes: Nodes) -> Mask:
-    """Large uploads, and any that come before a step's first kernel. One inside the step is of a constant or an index."""
+    """Large uploads, and any before a step's first kernel. A small one inside it is of a constant or an index."""
     is_large = nodes.of_work(is_bulk(nodes.device.work))
     return nodes.copies(Direction.HOST_TO_DEVICE) & (is_large | (~nodes.is_mid_step & bool(len(nodes.stretch.steps))))
 

@@ -18,6 +18,7 @@ class WarmUp(HostRemedy):
             where=inside[0] if inside else "first calls",
             problem=f"The GPU waited {duration(self.waited.total)} for first-time work, such as loading kernels and "
             f"setting up libraries{f', most of all in {inside[0]}' if inside else ''}.",
-            advice="Later steps do not pay this. Run a few before recording, or leave them out with --steps or --between.",
+            advice="Later steps do not pay this. Run a few before recording, or leave them out "
+            "with --steps or --between.",
             example=(start, end),
         )

@@ -17,7 +17,7 @@ class TraceOptions:
     duration: float | None = None  # None is until the program ends
     on_signal: bool = False
     with_stack: bool = False
-    record_shapes: bool = False
+    record_shapes: bool = True
 
     def __str__(self) -> str:
         length = f"{self.duration:g} s" if self.duration else "the whole run"

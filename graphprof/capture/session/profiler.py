@@ -41,7 +41,12 @@ class ManagedProfiler:
                     listener.unprofiled_step_ended(self.step_num)
                 super().step()
 
-        self.profile: Any = profile(**{**options, "on_trace_ready": lambda _: listener.trace_ready()})
+        # The plan needs each op's shapes, and which stream waited. Neither adds much to what the profiler costs.
+        options = {"record_shapes": True, **options, "on_trace_ready": lambda _: listener.trace_ready()}
+        self._has_users_config = options.get("experimental_config") is not None
+        if not self._has_users_config:
+            options["experimental_config"] = torch._C._profiler._ExperimentalConfig(enable_cuda_sync_events=True)
+        self.profile: Any = profile(**options)
         self._base = torch.profiler.profile
         self._marks_steps = self.profile.record_steps
         # Step marks stay off until it records. Otherwise they would show in the trace of any other profiler.
@@ -56,10 +61,10 @@ class ManagedProfiler:
     def follow_all_threads(self) -> None:
         """Record ops on every thread, and let any thread stop it, unless torch or the user's options rule it out."""
         # torch loses memory events in this mode.
-        if self.profile.experimental_config is None and not self.profile.profile_memory:
+        if not self._has_users_config and not self.profile.profile_memory:
             with contextlib.suppress(TypeError):
                 self.profile.experimental_config = self._torch._C._profiler._ExperimentalConfig(
-                    profile_all_threads=True
+                    enable_cuda_sync_events=True, profile_all_threads=True
                 )
 
     def records(self, activity: str) -> bool:

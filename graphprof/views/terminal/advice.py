@@ -31,7 +31,7 @@ def advice(trace: TraceReport, verbose: bool, entries: int) -> Iterator[Renderab
     yield from _findings(trace, warned)
     if shown:
         rows = (
-            (f"{number}.", words.saving(fix).replace("s ", "s\n"), _fix(trace, fix, verbose))
+            (f"{number}.", Text(words.saving(fix).replace("s ", "s\n")), _fix(trace, fix, verbose))
             for number, fix in enumerate(shown, 1)
         )
         yield ""
