@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -87,8 +88,67 @@ def test_timings_are_listed_saved_and_compared(run, tmp_path):
     assert "test_gemm takes 1.650 ms: +10.0% against 1.500 ms, over the threshold of 5%" in output
     assert saved(tmp_path)["test_gemm"] == 1.5  # or a second run would pass
 
-    assert run(TWO_TESTS, *options, "--gpu-bench-threshold=12%", "-k", "gemm", MS="1.65")[0] == 0
+    assert run(TWO_TESTS, "--gpu-bench-save=t.json", "-k", "gemm", MS="1.65")[0] == 0
     assert (saved(tmp_path)["test_gemm"], len(saved(tmp_path))) == (1.65, 4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("ms", "more", "code", "kept"),
+    [("1.56", "", 0, 1.5), ("1.2", "", 0, 1.2), ("1.2", "def test_broken(): assert False", 1, 1.5)],
+    ids=["a little slower", "faster", "faster in a run that fails"],
+)
+def test_one_file_for_both_only_ever_gets_faster(run, tmp_path, baseline, ms, more, code, kept):
+    status, _ = run(TWO_TESTS + more, "--gpu-bench-compare=t.json", f"--gpu-bench-save={baseline}", MS=ms)
+
+    assert (status, saved(tmp_path)["test_gemm"], "test_copy" in saved(tmp_path)) == (code, kept, not code)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [(), ("-n2", "--dist=loadgroup")], ids=["serial", "loadgroup"])
+def test_subtests_and_groups_keep_their_timings_and_their_names(run, tmp_path, workers):
+    source = """
+        import pytest
+
+        @pytest.mark.xdist_group("gpu")
+        @pytest.mark.parametrize("mail", ["a@b"])
+        def test_sizes(gpu_bench, subtests, mail):
+            for size in (1, 2):
+                with subtests.test(size=size):
+                    gpu_bench(lambda: size, name=f"size {size}")
+            gpu_bench(lambda: 3)
+
+        def test_broken(gpu_bench, subtests):
+            with subtests.test():
+                gpu_bench(lambda: 4)
+                assert False
+    """
+
+    code, output = run(source, *workers, "--gpu-bench-save=t.json", plugins=["xdist.plugin"])
+
+    assert code == 1 and re.search(r"4\.000 ms .* test_it\.py::test_broken\n", output)
+    assert saved(tmp_path) == {"test_sizes[a@b] size 1": 1, "test_sizes[a@b] size 2": 2, "test_sizes[a@b]": 3}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("roots", [(".", ".."), ("..", ".")])
+def test_a_baseline_from_another_rootdir_is_compared(run, roots):
+    assert run(TWO_TESTS, "test_it.py", f"--rootdir={roots[0]}", "--gpu-bench-save=t.json")[0] == 0
+
+    code, output = run(TWO_TESTS, "test_it.py", f"--rootdir={roots[1]}", "--gpu-bench-compare=t.json", MS="2")
+
+    assert code == 1 and "1 failed, 1 passed" in output and "not compared" not in output
+
+
+@pytest.mark.slow
+def test_a_comparison_that_compared_nothing_fails(run, tmp_path, baseline):
+    """The test in the other folder has the name and the file name of the saved one, but is another test."""
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / "test_it.py").write_text(TWO_TESTS)
+
+    code, output = run(TWO_TESTS, "other", "--rootdir=.", "--gpu-bench-compare=t.json")
+
+    assert code == 1 and "2 passed" in output and "No timing was compared with" in output
 
 
 @pytest.mark.parametrize(
@@ -119,7 +179,7 @@ def test_a_throttled_time_is_neither_judged_nor_saved(run, baseline):
 
     code, output = run(source, "--gpu-bench-compare=t.json", "--gpu-bench-save=t.json")
 
-    assert code == 0 and "test_gemm: no steady time" in output and "was not written" in output
+    assert code == 1 and "test_gemm: no steady time" in output and "was not written" in output
     assert baseline.read_bytes() == before
 
 
@@ -222,7 +282,12 @@ def test_under_xdist_a_timed_test_runs_alone_and_the_controller_gets_its_timing(
 
         def test_gemm(gpu_bench): gpu_bench(lambda: 2)
     """
-    options = ("-n2", "--dist=each", "--gpu-bench-save=t.json", "--gpu-bench-compare=t.json")
+    options = (
+        "-n2",
+        "--dist=each",
+        "--gpu-bench-save=t.json",
+        f"--gpu-bench-compare={shutil.copy(baseline, tmp_path / 'old.json')}",
+    )
 
     code, output = run(source, *options, plugins=["xdist.plugin", "pytest_benchmark.plugin"])
 

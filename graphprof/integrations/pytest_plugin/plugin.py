@@ -6,6 +6,7 @@ Wrappers are written in pluggy's old style, since the new one would fail at impo
 import argparse
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -60,29 +61,31 @@ class _TestRun:
         self._is_worker = hasattr(config, "workerinput")
         self._benches: dict[str, GpuBench] = {}  # by the id of the test that is running
         self._rows: list[dict[str, Any]] = []
-        self._passed: set[str] = set()  # the names of the rows to save
-        self._ending = ""  # the last line under the table
+        self._outcomes: dict[str, list[str]] = {}  # likewise: of its set-up, its subtests and the test itself
+        self._endings: list[str] = []  # the lines under the table
         self._takes_turns = False
         self._baseline: SavedTimings | None = None
         # A test may change the working directory.
         save, compare = (config.getoption(f"gpu_bench_{name}") for name in ("save", "compare"))
         self._save_path = config.invocation_params.dir / save if save else None
+        self._compare_path = config.invocation_params.dir / compare if compare else None
         if save or compare:
             from graphprof.integrations.pytest_plugin import saved
 
-            self._baseline = saved.read(config.invocation_params.dir / compare) if compare else None
+            self._baseline = saved.read(self._compare_path) if self._compare_path else None
             if self._save_path:
                 saved.check_target(self._save_path)  # now, and not after an hour of tests
 
     @pytest.fixture
     def gpu_bench(self, request: pytest.FixtureRequest) -> "GpuBench":
         """Times a function at full clock, as graphprof.bench() does: `gpu_bench(lambda: a @ b)`. Skips with no GPU."""
-        from graphprof.integrations.pytest_plugin.fixture import GpuBench, why_no_gpu
+        from graphprof.integrations.pytest_plugin.fixture import GpuBench, ids_of, why_no_gpu
 
         if reason := why_no_gpu():
             pytest.skip(reason)
         threshold = self._config.getoption("gpu_bench_threshold") / 100
-        bench = self._benches[request.node.nodeid] = GpuBench(request.node.nodeid, self._baseline, threshold)
+        test_id, *other_ids = ids_of(request.node)
+        bench = self._benches[request.node.nodeid] = GpuBench(test_id, self._baseline, threshold, other_ids)
         return bench
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -102,25 +105,41 @@ class _TestRun:
     def pytest_runtest_makereport(self, item: pytest.Item) -> Iterator[None]:
         outcome: Any = yield
         report = outcome.get_result()
-        if (report.when == "call" or not report.passed) and (bench := self._benches.pop(item.nodeid, None)):
-            setattr(report, _ROWS, bench.rows)
+        # Each subtest has a report too, so only the teardown's comes after all of a test's timings.
+        if report.when == "teardown" and (bench := self._benches.pop(item.nodeid, None)):
+            outcomes = self._outcomes.pop(item.nodeid, [])
+            passed = outcomes[-1:] == ["passed"] and "failed" not in outcomes
+            setattr(report, _ROWS, [{**row, "passed": passed} for row in bench.rows])
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        rows = getattr(report, _ROWS, [])
-        self._rows += rows
-        if report.passed:
-            self._passed.update(row["name"] for row in rows)
+        self._rows += getattr(report, _ROWS, [])
+        if report.nodeid in self._benches:
+            self._outcomes.setdefault(report.nodeid, []).append(report.outcome)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._is_worker or not self._save_path:
+        if self._is_worker or self._config.option.collectonly:
             return
+        if self._baseline and not any(row["verdict"] in ("faster", "same", "slower") for row in self._rows):
+            self._endings.append(f"No timing was compared with {self._compare_path}, so the run fails.")
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+        if self._save_path:
+            try:
+                self._endings.append(self._save(self._save_path, run_failed=bool(session.exitstatus)))
+            except InputError as error:
+                self._endings.append(f"The timings were not saved. {error}")
+                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+
+    def _save(self, path: Path, *, run_failed: bool) -> str:
         from graphprof.integrations.pytest_plugin import saved
 
-        try:
-            self._ending = saved.update(self._save_path, [row for row in self._rows if row["name"] in self._passed])
-        except InputError as error:
-            self._ending = f"The timings were not saved. {error}"
-            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+        rows = [row for row in self._rows if row["passed"]]
+        if self._compare_path and path.resolve() == self._compare_path.resolve():
+            # Saving each time that passes would let the baseline creep up, by less than the threshold a run.
+            rows = [row for row in rows if row["verdict"] in ("faster", "new")]
+            if run_failed or not rows:
+                why = "The run failed" if run_failed else "No timing is new or faster"
+                return f"{why}, so {path} was not written. To accept these times, save without comparing."
+        return saved.update(path, rows)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._is_worker or not (self._rows or self._save_path or self._baseline):
@@ -128,7 +147,7 @@ class _TestRun:
         from graphprof.integrations.pytest_plugin.table import lines
 
         terminalreporter.section("gpu_bench")
-        for line in filter(None, [*lines(self._rows), self._ending]):
+        for line in (*lines(self._rows), *self._endings):
             terminalreporter.line(line)
 
 
