@@ -1,16 +1,22 @@
 """graphprof.do_bench: Triton's timer, without the drop in clock. It does not import Triton."""
 
 import statistics
+import sys
 from collections.abc import Callable, Iterable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from graphprof.api.bench import measure
 from graphprof.api.bench_options import BUDGET_S, check_function, checked_options, number
+from graphprof.capture.safety import tolerated
 from graphprof.common.warn import warn
+from graphprof.switches.imports import ImportWatcher, imported
 
 DEFAULT_REP_MS = 100  # Triton's
+_DYNAMO = "torch._dynamo"
+_TRITON_KERNELS = "torch._higher_order_ops.triton_kernel_wrap"  # lists those that torch.compile has met
 
 _SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
     "min": min,
@@ -73,3 +79,39 @@ def _clearing_grads(fn: Callable[[], object], tensors: Iterable[Any] | None) -> 
         return fn()
 
     return call
+
+
+class _IgnoredTimerAlarm:
+    """Warns of each autotuner whose kernel torch.compile took over: Inductor times the configs itself.
+
+    Nothing of graphprof's runs then, so this listens for the end of each compilation.
+    """
+
+    def __init__(self) -> None:
+        self._warned: set[int] = set()
+        self._watcher = ImportWatcher(_DYNAMO.__eq__, self._listen)
+        if dynamo := imported(_DYNAMO):
+            self._listen(_DYNAMO, dynamo)
+        else:
+            self._watcher.install()
+
+    def _listen(self, name: str, dynamo: ModuleType) -> None:
+        self._watcher.remove()
+        with tolerated("watch for Triton kernels under torch.compile"):
+            dynamo.on_compile_end(self._check)
+
+    def _check(self, *_: object) -> None:
+        table = getattr(sys.modules.get(_TRITON_KERNELS), "kernel_side_table", None)
+        for kernel in list(getattr(table, "id_to_kernel", {}).values()):
+            # Newer Triton keeps the timer in `_do_bench`, behind a property that may start the GPU driver.
+            timer = vars(kernel).get("_do_bench") or vars(kernel).get("do_bench")
+            if getattr(timer, "func", timer) is do_bench and id(kernel) not in self._warned:
+                self._warned.add(id(kernel))
+                warn(
+                    f"torch.compile times the configs of {kernel.base_fn.__name__} itself, and ignores "
+                    "graphprof.do_bench. Call the kernel once outside torch.compile, and give the autotuner only its "
+                    "best_config."
+                )
+
+
+_IgnoredTimerAlarm()

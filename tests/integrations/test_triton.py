@@ -3,6 +3,8 @@
 import contextlib
 import inspect
 import itertools
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -79,6 +81,39 @@ def test_gradients_are_cleared_before_every_call(gpu):
 def test_a_bad_argument_is_named_before_anything_runs(options):
     with pytest.raises((TypeError, ValueError), match=f"^{next(iter(options))} "):
         graphprof.do_bench(**{"fn": pytest.fail, **options})
+
+
+COMPILED = """
+import functools, sys, {first}, graphprof
+timer = functools.partial(graphprof.do_bench, rep=25)
+import torch.utils._triton, triton, triton.language as tl
+
+torch.utils._triton.has_triton = lambda: True  # or with no GPU, torch would not know a Triton kernel for one
+
+def kernel(x, BLOCK: tl.constexpr):
+    tl.store(x + tl.arange(0, BLOCK), 1)
+
+configs = [triton.Config(dict(BLOCK=size)) for size in (4, 8)]
+for each in (None, timer):
+    tuned = triton.autotune(configs, key=[], do_bench=each)(triton.jit(kernel))
+    for size in (8, 16):
+        launch = torch.compile(lambda x: tuned[(1,)](x), backend=lambda graph, inputs: lambda *_: (), fullgraph=True)
+        launch(torch.ones(size))
+    print("compiled", file=sys.stderr)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["os", "torch._dynamo"])
+def test_it_says_when_torch_compile_ignores_it(tmp_path, first):
+    """The backend runs nothing, so this needs Triton but no GPU."""
+    pytest.importorskip("triton")
+    (tmp_path / "job.py").write_text(COMPILED.format(first=first))
+
+    done = subprocess.run([sys.executable, "-Walways", tmp_path / "job.py"], capture_output=True, text=True, check=True)
+
+    warnings = [part.count("times the configs of kernel itself") for part in done.stderr.split("compiled\n")]
+    assert warnings == [0, 1, 0]
 
 
 @pytest.mark.gpu
