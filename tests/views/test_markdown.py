@@ -79,3 +79,27 @@ def test_a_job_of_many_ranks_fits_a_comment(tmp_path, capsys):
 def test_two_formats_at_once_are_refused(capsys):
     assert main(["analyze", "missing.json", "--json", "--markdown"]) == 2
     assert "choose one" in capsys.readouterr().err
+
+
+def test_a_long_report_is_cut_to_fit_a_comment(tmp_path, capsys):
+    kernels = [(f"{HOSTILE}{number}" * 3, f"kernel{number}", 10, 0) for number in range(60)]
+    for rank in range(8):
+        run(kernels, steps=3, distributedInfo={"rank": rank}).save(tmp_path / f"{rank}.json")
+
+    assert main(["analyze", str(tmp_path), "--markdown", "-v", "--fail-on", "step=1us"]) == 1
+
+    text = capsys.readouterr().out
+    assert 60_000 < len(text) <= 65_536
+    assert "Gate `step` **failed**" in text
+    assert text.splitlines()[-1].startswith("Rows were cut")
+    assert text.count("\n<details>") == text.count("\n</details>")
+    assert {token.type for token in inline_tokens(text)} <= {"text", "code_inline", "strong_open", "strong_close"}
+
+
+def test_one_endless_name_does_not_fill_a_comment(tmp_path, capsys):
+    paths = run().save(tmp_path / "a.json"), run([*MODEL, ("`<b>" * 30_000, "k", 500, 0)]).save(tmp_path / "b.json")
+
+    assert main(["diff", *map(str, paths), "--markdown"]) == 0
+
+    assert len(text := capsys.readouterr().out) < 20_000
+    assert "html_inline" not in {token.type for token in inline_tokens(text)}
