@@ -59,11 +59,11 @@ def diagnose(trace: Trace) -> Diagnosis:
     without_work = launches.calls_without_work()
     origins = OriginFinder(activity, launches, captured=lambda: captured_names(trace, gpus))
     gpus = devices(activity, launches, origins)
-    found = tuple(_diagnose_device(device, without_work) for device in gpus)
+    found = tuple(_diagnose_device(*each, without_work) for each in zip(gpus, find_steps(gpus), strict=True))
     return Diagnosis(trace, activity, launches, origins, without_work, found)
 
 
-def _diagnose_device(device: Device, calls_without_work: Ints) -> DeviceDiagnosis:
+def _diagnose_device(device: Device, steps: Steps, calls_without_work: Ints) -> DeviceDiagnosis:
     replays = find_replays(device)
     loops = find_hidden(device, replays)
     hidden = hidden_time(loops)
@@ -80,7 +80,7 @@ def _diagnose_device(device: Device, calls_without_work: Ints) -> DeviceDiagnosi
     # From here on only what no other cause took matters, and the two copies of millions of gaps would add up.
     waits = Waits(waits.unlaunched, waits.thread, idle["unknown"], idle["queued"])
     host = HostGaps(device, waits, idle)
-    steps, kernels = find_steps(device), Kernels(device, drift, sharing)
+    kernels = Kernels(device, drift, sharing)
     return DeviceDiagnosis(
         device, replays, loops, partial, sharing, drift, waits, cooldowns, throttling, idle, host, steps, kernels
     )

@@ -18,6 +18,8 @@ COMPUTE_BOUND = re.compile(r"gemm|nvjet|xmma|^Cijk_|matmul|conv(?!ert)|spin_kern
 WAITS_FOR_DEVICE = re.compile("Device|Ctx|Free")  # of the calls that block, those that wait for every stream
 # The steps of torch's optimizers that take capturable=True.
 COUNTING_OPTIMIZER = re.compile(r"Optimizer\.step#(AdamW?|Adamax|Adadelta|[NR]Adam|RMSprop|Rprop|ASGD)\.step")
+# What an embedding launches, with which a pass through a language model begins.
+TOKEN_LOOKUP = re.compile(r"indexSelect|vectorized_gather|get_rows|(?<!rotary_)(?<!rope_)embedding", re.IGNORECASE)
 # What torch.cuda._sleep launches, and so graphprof's probe.
 SPIN_KERNEL = re.compile(r"spin_kernel")
 

@@ -14,12 +14,13 @@ CANDIDATES = 24  # kinds of launch to try; each costs a pass over the trace
 COMPARED_STEPS = 8  # spread over the trace; comparing every step would cost a Python loop over them
 
 
-def step_edges(launches: Ints, pauses: Mask) -> Ints:
+def step_edges(launches: Ints, pauses: Mask, lookups: Mask | bool = False) -> Ints:
     """Where in a sequence of launches each step begins, and where the last one ends. Empty if nothing repeats.
 
     `launches` holds a small code for each kind of launch. `pauses` marks those at which the host turned from launching
     to something else, by copying or by waiting. Layers repeat too, but more often than steps, so a step is measured by
-    the rarest launch that comes back at even intervals.
+    the rarest launch that comes back at even intervals. `lookups` marks those that look tokens up, which sets one
+    pass through a model off from the next where the host never pauses.
     """
     kinds = 2 * launches.astype(np.int64) + pauses
     counts = np.bincount(kinds)
@@ -32,7 +33,7 @@ def step_edges(launches: Ints, pauses: Mask) -> Ints:
     for kind in repeated[:CANDIDATES].tolist():
         edges = _edges_around(launches, np.flatnonzero(kinds == kind))
         if len(edges) > 2 and edges[-1] - edges[0] >= MIN_COVERAGE * len(launches):
-            return edges[:0] if _are_layers(launches, pauses, edges) else edges
+            return edges[:0] if _are_layers(launches, pauses | lookups, edges) else edges
     return np.zeros(0, np.int64)
 
 

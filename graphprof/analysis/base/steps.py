@@ -1,12 +1,14 @@
 """Where each step begins and ends on one GPU."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 from graphprof.analysis.base.device import Device
 from graphprof.analysis.base.launches import page_migrations
-from graphprof.analysis.base.repetition import step_edges
+from graphprof.analysis.base.names import TOKEN_LOOKUP, occurring
+from graphprof.analysis.base.repetition import MIN_REGULAR_SHARE, step_edges
 from graphprof.analysis.base.step_marks import StepMarks, find_marks
 from graphprof.common.bundle import bundle
 from graphprof.common.units import MS, US
@@ -21,6 +23,8 @@ MIN_INFERRED_NS = 200 * US
 MAX_INFERRED_STEPS = 20_000
 # So few kernels and copies repeat by chance.
 MIN_INFERRED_ROWS = 8
+# A GPU that spends this share of its time in another's kernels runs the same block of the same program.
+MIN_SHARED_TIME = 0.75
 
 
 @bundle
@@ -53,9 +57,36 @@ class Steps:
         return round(np.median(self.end[rows] - self.start[rows])) if len(rows) else None
 
 
-def find_steps(device: Device) -> Steps:
-    marks = find_marks(device.activity)
-    return _marked(device, marks) if marks.names else _inferred(device)
+def find_steps(devices: Sequence[Device]) -> list[Steps]:
+    """For each GPU of one trace."""
+    if not devices:
+        return []
+    if (marks := find_marks(devices[0].activity)).names:
+        return [_marked(device, marks) for device in devices]
+    found = [_inferred(device) for device in devices]
+    if len(devices) == 1 or not any(map(len, found)):
+        return found
+    # Only one GPU may run what sets a step off, such as the loss. Layers repeat too, so the longest period is the step.
+    leader = max(range(len(found)), key=lambda index: found[index].median_ns(np.arange(len(found[index]))) or 0)
+    return [
+        _in_step_with(found[leader], device, own) if _shares_a_block(device, devices[leader]) else own
+        for device, own in zip(devices, found, strict=True)
+    ]
+
+
+def _shares_a_block(device: Device, other: Device) -> bool:
+    same = np.isin(device.work.name, occurring(other.work.name))
+    time = device.work.end - device.work.start
+    return device is not other and time[same].sum() >= MIN_SHARED_TIME * time.sum()
+
+
+def _in_step_with(leader: Steps, device: Device, own: Steps) -> Steps:
+    """Ends each of the leader's steps where this GPU ends a block, if its own steps are only parts of those."""
+    wanted = np.r_[leader.start[0], leader.end]
+    ends = np.r_[own.start[0], own.end] if len(own) else np.r_[device.start, device.busy.end]
+    nearest = np.unique(np.searchsorted(ends[:-1] + np.diff(ends) // 2, wanted))
+    keeps_pace = len(nearest) >= MIN_REGULAR_SHARE * len(wanted) and len(nearest) > 2
+    return _numbered(ends[nearest]) if keeps_pace and np.median(np.diff(nearest)) > 1 else own
 
 
 def _marked(device: Device, marks: StepMarks) -> Steps:
@@ -98,7 +129,7 @@ def _inferred(device: Device) -> Steps:
     waits = calls.start[device.activity.calls(CallRole.SYNC, CallRole.ALLOCATOR)]
     pauses = np.diff(np.searchsorted(waits, device.launch_bounds(launches).latest), prepend=len(waits)) > 0
     pauses |= np.isin(work.direction[launches], (Direction.HOST_TO_DEVICE, Direction.DEVICE_TO_HOST))
-    bounds = np.r_[firsts, len(rows)][step_edges(work.name[launches], pauses)]
+    bounds = np.r_[firsts, len(rows)][step_edges(work.name[launches], pauses, device.named(TOKEN_LOOKUP)[launches])]
     edges = np.zeros(0, np.int64)
     if 0 < len(bounds) <= MAX_INFERRED_STEPS:
         # A step runs from the end of the last one's work, so it holds the host's time before its first launch.

@@ -109,3 +109,28 @@ def test_steps_do_not_depend_on_what_the_kernels_are_called():
     random = np.random.default_rng(0)
     found = {tuple(step_edges(random.permutation(6)[launches], np.zeros(len(launches), bool))) for _ in range(30)}
     assert len(found) == 1
+
+
+@pytest.mark.parametrize(("lookup", "steps"), [("indexSelectSmallIndex", 8), ("rotary_embedding_kernel", 0)])
+def test_a_loop_that_never_waits_is_told_from_layers_by_its_token_lookup(tmp_path, lookup, steps):
+    program = Program()
+    program.kernel("prefill", 500)
+    for _ in range(8):
+        for name in (lookup, "norm", "gemv", "argmax"):
+            program.kernel(name, 100)
+    program.kernel("cat", 10)
+    assert len(program.gpu(tmp_path).steps) == steps
+
+
+@pytest.mark.parametrize(("other", "blocks"), [("gemm", 7), ("unrelated", 1)])
+def test_gpus_that_repeat_one_block_share_a_period(tmp_path, other, blocks):
+    """Only GPU 1 runs the loss, which shows that seven blocks make a step."""
+    program = Program()
+    for number in range(42):
+        for program.device, name in enumerate((other, "gemm")):
+            program.kernel(name, 900)
+            program.kernel(f"{name}_norm", 100)
+        if number % 7 == 6:
+            program.kernel("loss", 1)
+    first, second = program.report(tmp_path).devices
+    assert (first.step_ns, second.step_ns) == pytest.approx((blocks * 10**6, 7 * 10**6), rel=0.01)
