@@ -20,38 +20,45 @@ SHARE_KINDS = tuple(dict.fromkeys((*FINDING_KINDS, "exposed_comm", *HOST_CAUSES,
 # Idle time of unknown cause could be any of these.
 _IDLE_KINDS = {*GAP_CAUSES, *HOST_CAUSES} - {"unknown"}
 _OLD_REPORT = "the saved report is from a release that did not measure it. Analyse the trace again"
+# A diff passes only where its noise could not hide a change this far over the limit: 10% never passes `slower=3`.
+MAX_HIDDEN_CHANGE = 0.07
 _GRAVITY = {"passed": 0, "not_judged": 1, "failed": 2}
 
 
 def judge_report(report: Report, limits: Mapping[str, float]) -> tuple[Gate, ...]:
     """One gate a limit. It speaks for the worst GPU, or the worst trace."""
-    return tuple(_worst(kind, limit, list(_each(report, kind, limit))) for kind, limit in limits.items())
+    gates = (_worst(kind, limit, list(_each(report, kind, limit))) for kind, limit in limits.items())
+    return tuple(_with_all_ranks(gate, report) if gate.kind == "straggler" else gate for gate in gates)
 
 
 def judge_diff(diff: "Diff", limit: float) -> Gate:
-    """Fails where the code is slower beyond both the noise and the limit."""
+    """Fails where the code is slower beyond both the noise and the limit, and passes only where it cannot well be."""
     change = diff.code_change
     if diff.code_change_range is None:
-        return Gate(SLOWER, "not_judged", limit, None, "the diff is inconclusive")
+        return Gate(SLOWER, "not_judged", limit, None, diff.doubt)
     low, high = diff.code_change_range
-    if change is not None and diff.clock_change is not None:
-        low = high = change
+    if high - low <= diff.noise:  # the noise holds so narrow a range
+        low = high = (low + high) / 2
+    subject = "the code" if diff.basis == "traced" else "with no profiler, the step"
     stated = f"the limit of {100 * limit:g}%"
     if diff.verdict == "slower" and low > limit:
-        return Gate(
-            SLOWER,
-            "failed",
-            limit,
-            change,
-            f"the code is slower by {'' if low == high else 'at least '}{low:.1%}, over {stated}",
-        )
-    if high <= limit or (diff.verdict == "same" and not limit):
-        return Gate(SLOWER, "passed", limit, change, f"the code is not slower by more than {100 * limit:g}%")
-    if diff.verdict == "same":
-        why = f"the change of {signed_percent(high)} is over {stated}, but inside the noise of {diff.noise:.1%}"
-    else:
-        why = f"the code's part is anywhere from {signed_percent(low)} to {signed_percent(high)}, against {stated}"
+        message = f"{subject} is slower by {'' if low == high else 'at least '}{low:.1%}, over {stated}"
+        return Gate(SLOWER, "failed", limit, change, message)
+    most = diff.worst_change
+    if most <= (limit or diff.noise) and most + diff.noise <= limit + MAX_HIDDEN_CHANGE:
+        return Gate(SLOWER, "passed", limit, change, f"{subject} is not slower by more than {100 * limit:g}%")
+    why = f"the change may be up to {signed_percent(most + diff.noise)}, against {stated}: {diff.doubt}"
     return Gate(SLOWER, "not_judged", limit, change, why)
+
+
+def _with_all_ranks(gate: Gate, report: Report) -> Gate:
+    """The rank whose trace is missing may be the one that the others wait for."""
+    size = max((trace.world_size or 0 for trace in report.traces), default=0)
+    given = len({trace.rank for trace in report.traces if trace.devices} - {None})
+    if gate.verdict != "passed" or not 0 < given < size:
+        return gate
+    why = f"only {given:,} of the job's {size:,} ranks have a trace with GPU work. Record all ranks, and give them all"
+    return Gate(gate.kind, "not_judged", gate.limit, None, why)
 
 
 def _worst(kind: str, limit: float, gates: list[Gate]) -> Gate:
@@ -80,6 +87,9 @@ def _warnings(trace: TraceReport, limit: float) -> Gate:
 
 
 def _step(trace: TraceReport, device: DeviceReport, limit: float) -> Gate:
+    if timed := trace.unprofiled_step_ns(device):
+        message = f"GPU {device.id}'s step takes {duration(timed)} with no profiler"
+        return _compared(STEP, limit, timed, message, duration(limit))
     if device.step_ns is None and device.steps and not trace.typical_steps:
         return Gate(STEP, "not_judged", limit, None, _OLD_REPORT)
     if device.step_ns is None:
@@ -101,6 +111,7 @@ def _share(report: Report, trace: TraceReport, device: DeviceReport, kind: str, 
     unknown = device.share(device.gap_ns["unknown"]) if kind in _IDLE_KINDS else 0
     if share <= limit < share + unknown:
         message += f", but for another {unknown:.1%} the trace does not say why the GPU was idle"
+        message += ". Record with graphprof.session(), which keeps the host's calls"
         return Gate(kind, "not_judged", limit, share, message)
     return _compared(kind, limit, share, message, f"{100 * limit:g}%")
 

@@ -10,11 +10,13 @@ from graphprof.api.analyze import Logs, request_of
 from graphprof.api.inputs import sources
 from graphprof.api.inputs.examine import LOG_NOT_APPLIED, Request, is_large
 from graphprof.api.inputs.gather import gather
+from graphprof.api.inputs.latest_run import left_out_message
 from graphprof.api.inputs.selection import BetweenArgument, StepsArgument
 from graphprof.common.errors import GraphprofError, InputError
 from graphprof.results.diff import Diff
 from graphprof.results.report import Failure, Report
 from graphprof.trace.files.source import Progress
+from graphprof.trace.model import Notice
 
 
 def diff(
@@ -55,7 +57,12 @@ def compare_runs(before: Any, after: Any, request: Request, progress: Progress |
     warnings = tuple(
         notice for notice in result.warnings if notice.code != LOG_NOT_APPLIED or unapplied == len(reports)
     )
-    return replace(result, errors=tuple(errors), warnings=warnings), [each.path for each in traces + list(errors)]
+    sides = zip(("Before", "After"), reports, strict=True)
+    reused = [
+        Notice("several_runs", f"{side}: {left_out_message(each.left_out)}") for side, each in sides if each.left_out
+    ]
+    inputs = [each.path for each in traces + list(errors)] + [path for each in reports for path in each.left_out]
+    return replace(result, errors=tuple(errors), warnings=(*reused, *warnings)), inputs
 
 
 def _report(source: Any, request: Request, progress: Progress | None) -> Report:

@@ -69,13 +69,14 @@ def command(
     # A job whose profiler records nothing must not pass its gates for good.
     if empty := limits and report.traces and not any(trace.devices for trace in report.traces):
         output.complain(f"{report.traces[0].path}: holds no GPU work, so --fail-on has nothing to judge")
-    failed = bool(report.traces) and not empty and gates.announce(report.gates)
-    return output.BAD_INPUT if report.errors or empty or not has_page else output.FOUND if failed else 0
+    status = gates.announce(report.gates) if report.traces and not empty else 0
+    return output.BAD_INPUT if report.errors or empty or not has_page else status
 
 
 def _write_page(report: Report, path: str, logs: tuple[str, ...]) -> None:
     drawn = with_evidence(report, logs)
-    output.write_html(drawn, path, [each.path for each in report.traces] + [each.path for each in report.errors])
+    inputs = [each.path for each in report.traces] + [each.path for each in report.errors]
+    output.write_html(drawn, path, [*inputs, *report.left_out])
     for trace, with_hints in zip(report.traces, drawn.traces, strict=True):
         for hint in with_hints.notes[len(trace.notes) :]:
             output.complain(f"{path}: {hint}")

@@ -54,5 +54,5 @@ def command(
     output.emit(diff, as_json=as_json, markdown=markdown, verbose=verbose)
     for error in diff.errors:
         output.complain(f"{error.path}: {error.message}")
-    failed = gates.announce(diff.gates)
-    return output.BAD_INPUT if diff.errors or not has_page else output.FOUND if failed else 0
+    status = gates.announce(diff.gates)
+    return output.BAD_INPUT if diff.errors or not has_page else status

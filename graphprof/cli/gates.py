@@ -12,6 +12,7 @@ from graphprof.cli import output
 from graphprof.common.errors import GraphprofError
 from graphprof.results.gate import Gate
 
+NOT_JUDGED = 3  # the exit code where no gate failed, but one could not be judged
 DEFAULT_LIMIT_PERCENT = 1.0  # the share from which a report lists a finding
 MAX_SLOWER_PERCENT = 10_000  # a step can be over 100% slower, but a limit beyond this is a typing mistake
 
@@ -50,14 +51,18 @@ def _report_limit(kind: str, text: str | None) -> float:
 
 
 def _report_limits(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
-    return {kind: _report_limit(kind, text) for kind, text in _entries(values, (*SHARE_KINDS, STEP, WARNINGS))}
+    """Of several limits on one kind, the lowest holds them all."""
+    limits: dict[str, float] = {}
+    for kind, text in _entries(values, (*SHARE_KINDS, STEP, WARNINGS)):
+        limits[kind] = min(_report_limit(kind, text), limits.get(kind, math.inf))
+    return limits
 
 
 def _diff_limit(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> float | None:
-    limits = [
-        0.0 if text is None else _share(kind, text, MAX_SLOWER_PERCENT) for kind, text in _entries(values, [SLOWER])
-    ]
-    return limits[-1] if limits else None
+    entries = _entries(values, [SLOWER])
+    return min(
+        (0.0 if text is None else _share(kind, text, MAX_SLOWER_PERCENT) for kind, text in entries), default=None
+    )
 
 
 report_option = click.option(
@@ -67,7 +72,8 @@ report_option = click.option(
     callback=_report_limits,
     metavar="KIND[=LIMIT],...",
     help=f"Exit 1 if the step is longer than {STEP}=TIME, if a trace has more than {WARNINGS}[=COUNT], or if a cause "
-    f"costs more than KIND[=PERCENT] of a GPU's span (default 1). Causes: {', '.join(SHARE_KINDS)}.",
+    f"costs more than KIND[=PERCENT] of a GPU's span (default 1); exit 3 if that cannot be judged. "
+    f"Causes: {', '.join(SHARE_KINDS)}.",
 )
 diff_option = click.option(
     "--fail-on",
@@ -75,18 +81,17 @@ diff_option = click.option(
     multiple=True,
     callback=_diff_limit,
     metavar=f"{SLOWER}[=PERCENT]",
-    help="Exit 1 if the code is slower at equal clock, beyond the noise and this limit.",
+    help="Exit 1 if the code is slower beyond the noise and this limit, and 3 if that cannot be judged.",
 )
 
 
-def announce(gates: Iterable[Gate]) -> bool:
-    """Says on stderr which gates did not pass. Returns whether any failed."""
-    failed = False
+def announce(gates: Sequence[Gate]) -> int:
+    """Says on stderr which gates did not pass, and returns the exit code for them."""
     for gate in gates:
         where = f"{gate.path}: " if gate.path else ""
         if gate.verdict == "failed":
-            failed = True
             output.complain(f"{where}{gate.message}")
         elif gate.verdict == "not_judged":
             output.complain(f"{where}--fail-on {gate.kind} cannot be judged: {gate.message}")
-    return failed
+    verdicts = {gate.verdict for gate in gates}
+    return output.FOUND if "failed" in verdicts else NOT_JUDGED if "not_judged" in verdicts else 0

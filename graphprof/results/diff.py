@@ -9,6 +9,7 @@ from graphprof.results.result import Result
 from graphprof.trace.model import Notice
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
+Basis = Literal["traced", "unprofiled"]  # the traced step at equal clock, or the one that a session timed
 ClockSource = Literal["samples", "kernels", "unknown"]
 
 
@@ -36,6 +37,17 @@ class KernelChange:
 
 
 @dataclass(frozen=True)
+class KindChange:
+    """The length of one kind of step, as recorded."""
+
+    name: str
+    before_ns: int  # where a run lacks the kind, of its usual step
+    after_ns: int
+    before_share: float  # of the steps
+    after_share: float
+
+
+@dataclass(frozen=True)
 class DiffSide:
     path: str
     gpu: str  # the model's name
@@ -43,7 +55,7 @@ class DiffSide:
     device: int
     gpus: int  # how many the side has; the figures are of the one that the others wait for
     steps: int
-    step_ns: int  # as recorded
+    step_ns: int  # the mean over the whole cycle of the work, as recorded
     equal_clock_step_ns: int  # without the part that is known to be the clock's
     spread_ns: int
     mhz: float | None
@@ -62,9 +74,9 @@ class Diff(Result):
     headline: str
     verdict: Verdict  # of the code
     step_change: float  # as recorded
-    code_change: float | None  # at equal clock; None if it cannot be told
+    code_change: float | None  # of the step that `basis` names; None if it cannot be told
     code_change_range: tuple[float, float] | None  # for the least and the most that the clock can have done
-    clock_change: float | None  # step_change - code_change; None where only a range is known
+    clock_change: float | None  # the clock's part of step_change; None where only a range is known
     clock_source: ClockSource
     noise: float
     before: DiffSide
@@ -75,6 +87,10 @@ class Diff(Result):
     warnings: tuple[Notice, ...] = ()
     errors: tuple[Failure, ...] = ()
     gates: tuple[Gate, ...] = ()
+    basis: Basis = "traced"
+    kinds: tuple[KindChange, ...] = ()  # empty where all steps are alike
+    worst_change: float = 0.0  # code_change with the steps that were left out, and with no clock that was not recorded
+    doubt: str = ""  # what limits the answer most, and what to record for a sharper one
 
     @property
     def sides(self) -> tuple[DiffSide, DiffSide]:

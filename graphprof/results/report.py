@@ -233,6 +233,11 @@ class TraceReport:
     def main_devices(self) -> tuple[DeviceReport, ...]:
         return main_devices(self.devices)
 
+    def unprofiled_step_ns(self, device: DeviceReport) -> int | None:
+        """The step that a session timed, unless this GPU's figures are of parts of steps, or of a server's own."""
+        in_part = device.excluded_ns or (self.window and self.window.within is not None)
+        return self.session.unprofiled_step_ns if self.session and not (in_part or device.phase_step_ns) else None
+
 
 @dataclass(frozen=True)
 class RankRow:
@@ -297,6 +302,7 @@ class Report(Result):
     traces: tuple[TraceReport, ...]
     ranks: Ranks | None = None  # where there are several GPUs to compare
     gates: tuple[Gate, ...] = ()  # the verdicts of `--fail-on`
+    left_out: tuple[str, ...] = ()  # the traces of earlier runs in a folder
     # Index into traces -> Evidence. Kept for a few traces only, so that a thousand ranks fit in memory.
     _evidence: Mapping[int, Any] = field(default_factory=dict, compare=False)
     # For the other traces: from a TraceReport to its Evidence or None, and a note.

@@ -1,4 +1,4 @@
-"""`--fail-on` exits 1 for a finding alone, and says so when it cannot judge."""
+"""`--fail-on` exits 1 for a finding, and 3 where it cannot judge."""
 
 import json
 
@@ -27,6 +27,7 @@ def judged(capsys):
     [
         ("step=2ms", 0, approx(1.7e6, rel=0.02)),
         ("step=1500us", 1, approx(1.7e6, rel=0.02)),
+        ("step=1500us,step=2ms", 1, approx(1.7e6, rel=0.02)),
         ("exposed_comm=10", 1, approx(0.12, abs=0.01)),
         ("exposed_comm=15%", 0, approx(0.12, abs=0.01)),
         ("cpu_op=20", 1, approx(0.28, abs=0.02)),
@@ -65,7 +66,7 @@ def test_a_gate_that_cannot_be_judged_says_so(judged, tmp_path, limit, remedy):
 
     code, gates, said = judged("analyze", program.save(tmp_path / "t.json"), "--fail-on", limit)
 
-    assert (code, [gate["verdict"] for gate in gates.values()]) == (0, ["not_judged"])
+    assert (code, [gate["verdict"] for gate in gates.values()]) == (3, ["not_judged"])
     assert "cannot be judged" in said
     assert remedy in said
 
@@ -93,17 +94,23 @@ def test_a_malformed_limit_is_bad_input(capsys, limit):
         (run(scaled("gemm", 1.1)), "slower", 1, "failed"),
         (run(scaled("gemm", 1.1)), "slower=7", 0, "passed"),
         (run(scaled("gemm", 0.5)), "slower", 0, "passed"),
-        (run(hot=0.15), "slower=3", 0, "passed"),
-        (run(scaled("gemm", 2), steps=2), "slower=3", 0, "not_judged"),
-        (run([*MODEL, ("aten::add", "add", 100, 0)], jitter=0.2), "slower=3", 0, "not_judged"),
+        (run(scaled("gemm", 1.1)), "slower=3,slower=50", 1, "failed"),
+        (run(scaled("gemm", 1.1)), "slower=50,slower=3", 1, "failed"),
+        (run(hot=0.15, mhz=1500), "slower=3", 0, "passed"),
+        (run(hot=0.15), "slower=3", 3, "not_judged"),
+        (run(jitter=0.3, seed=1), "slower=3", 3, "not_judged"),
+        (run(jitter=0.3, seed=1), "slower=50", 0, "passed"),
+        (run(scaled("gemm", 2), steps=2), "slower=3", 3, "not_judged"),
+        (run([*MODEL, ("aten::add", "add", 100, 0)], jitter=0.2), "slower=3", 3, "not_judged"),
     ],
 )
 def test_the_gate_of_a_diff_judges_the_code(judged, tmp_path, after, limit, code, verdict):
-    paths = run().save(tmp_path / "before.json"), after.save(tmp_path / "after.json")
+    paths = run(mhz=1980).save(tmp_path / "before.json"), after.save(tmp_path / "after.json")
 
     status, gates, said = judged("diff", *paths, "--fail-on", limit)
 
     assert (status, gates["slower"]["verdict"], bool(said)) == (code, verdict, verdict != "passed")
+    assert ("record" in said.lower()) == (code == 3)
 
 
 def test_a_diff_with_no_gate_exits_0_and_one_with_a_bad_rank_exits_2(judged, tmp_path):
@@ -130,5 +137,29 @@ def test_an_old_report_with_steps_is_not_told_to_mark_them(judged, samples):
 
     status, gates, _ = judged("analyze", path, "--fail-on", "step=1ms")
 
-    assert (status, gates["step"]["verdict"]) == (0, "not_judged")
+    assert (status, gates["step"]["verdict"]) == (3, "not_judged")
     assert "Analyse the trace again" in gates["step"]["message"]
+
+
+def test_a_failed_gate_wins_over_one_that_cannot_be_judged(judged, tmp_path):
+    path = run().save(tmp_path / "t.json")
+
+    assert [judged("analyze", path, "--fail-on", f"throttle,step={ms}ms")[0] for ms in (0.5, 2)] == [1, 3]
+
+
+@pytest.mark.parametrize(("given", "code"), [(3, 0), (2, 3)])
+def test_no_straggler_is_ruled_out_while_a_rank_is_missing(judged, tmp_path, given, code):
+    kernels = [*MODEL, ("allreduce", "ncclDevKernel_AllReduce", 200, 0)]
+    for rank in range(given):
+        run(kernels, distributedInfo={"rank": rank, "world_size": 3}).save(tmp_path / f"{rank}.json")
+
+    status, _, said = judged("analyze", tmp_path, "--fail-on", "straggler")
+
+    assert (status, "only 2 of the job's 3 ranks" in said) == (code, bool(code))
+
+
+def test_the_step_is_the_one_that_was_timed_with_no_profiler(judged, samples):
+    path = samples / "before-fix.json.gz"  # 28.1 ms as traced, and 25.1 ms with no profiler
+
+    assert [judged("analyze", path, "--fail-on", f"step={ms}ms")[0] for ms in (25, 26)] == [1, 0]
+    assert judged("analyze", path, "--steps", "::2", "--fail-on", "step=26ms")[0] == 1  # those steps were not timed

@@ -13,6 +13,7 @@ from graphprof.trace.model import HostKind, HostRole, Ints
 _VLLM = re.compile(r"^execute_(?:\d+_)?context_(\d+)\(.*\)_generation_(\d+)\(")
 # step[DECODE bs=32]. TensorRT-LLM writes the same.
 _SGLANG = re.compile(r"^step\[([A-Z_0-9]+) bs=")
+_NUMBER = re.compile(r"#(\d{1,18})$")  # ProfilerStep#12
 _SGLANG_PHASES = {"EXTEND": "prefill", "SPLIT_PREFILL": "prefill", "DECODE": "decode"}
 
 
@@ -41,6 +42,13 @@ def find_marks(activity: HostActivity) -> StepMarks:
     return StepMarks(
         marks, [_phase(mark) for mark in marks], np.r_[host.start[rows], host.end[rows[-1]]].astype(np.int64)
     )
+
+
+def step_numbers(activity: HostActivity) -> tuple[int, int] | None:
+    """The numbers that the profiler gave its first and its last step."""
+    trace, rows = activity.trace, activity.events(HostRole.STEP)
+    first, last = (_NUMBER.search(trace.names[trace.host.name[rows[end]]]) if len(rows) else None for end in (0, -1))
+    return (int(first[1]), int(last[1])) if first and last else None
 
 
 def _phase(mark: str) -> str | None:

@@ -1,13 +1,16 @@
 """What keeps two runs from being compared, and what the reader of their diff should know."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from graphprof.analysis.diff.clock import SAME_CALLS
+from graphprof.analysis.diff.cycle import UNMATCHED, Pair
+from graphprof.analysis.diff.estimate import Estimate
+from graphprof.analysis.diff.kinds import MIN_STEPS
 from graphprof.analysis.diff.noise import host_slowdown
 from graphprof.analysis.diff.sides import Run
-from graphprof.analysis.diff.spread import MIN_STEPS
-from graphprof.common.units import count, duration, percent
-from graphprof.results.diff import Diff
+from graphprof.common.units import count, duration, percent, signed_percent
+from graphprof.results.diff import Diff, Verdict
+from graphprof.results.typical_step import TypicalStep
 from graphprof.trace.model import Notice
 
 # Steps found from repetition may be layers or whole epochs. With this many times the kernels, they are other units.
@@ -20,21 +23,32 @@ ENOUGH_STEPS = 8
 MOSTLY = 0.75  # a cause with this share of the change is taken to explain it
 NOTABLE_HOST_CHANGE = 0.1  # in the length of a launch call; on a steady host they agree within 5%
 NOTABLE_NOISE = 0.05  # less needs no explaining
-NOTABLE_MEAN_CHANGE = 0.05  # beyond the typical step's own change
+NOTABLE_ODD_STEPS = 0.03  # of the step; a first step that is a little long adds less
+NOTABLE_MIX_CHANGE = 1.5  # times the share of a phase; where a recording ends changes it by less
 
 UNSTEADY_HOST = (
     "the step waits for the host, whose own speed can differ this much from one run to the next. Record both again "
     "on a quiet machine, with the same profiler options"
 )
+_UNTIMED = (
+    "some traced steps got slower in a way that the median with no profiler does not show. Record more steps, and let "
+    "the session time more of them"
+)
+# For each group of steps that was left out: what it is called, and what to do about it.
+_ODD_STEPS = {
+    "first": ("the first step", "If it is warm-up, record after more warm-up or give --steps 1:"),
+    "stray": ("a few irregular steps", "Record more steps, to tell the program's own from stalls of the machine"),
+    UNMATCHED: ("steps of a phase that only one run has", "Record both under the same load"),
+}
 
 
 def gpus_differ(before: Run, after: Run) -> bool:
     return bool(before.device.name and after.device.name) and before.device.name != after.device.name
 
 
-def obstacle(before: Run, after: Run) -> str | None:
+def obstacle(runs: tuple[Run, Run], pair: Pair) -> str | None:
     """Why nothing can be said of the code, whatever the clock did."""
-    name, fewest = min((("before", before.step.steps), ("after", after.step.steps)), key=lambda side: side[1])
+    name, fewest = min(zip(("before", "after"), (run.steps for run in runs), strict=True), key=lambda side: side[1])
     if not fewest:
         return (
             f"the run {name} has no steps to measure the noise by. Record at least {MIN_STEPS}, "
@@ -42,33 +56,88 @@ def obstacle(before: Run, after: Run) -> str | None:
         )
     if fewest < MIN_STEPS:
         return f"the run {name} has {count(fewest, 'step')}, too few to measure the noise. Record at least {MIN_STEPS}"
-    if gpus_differ(before, after):
+    if gpus_differ(*runs):
         return "the two ran on different GPUs. Record both on one model"
+    period = max((period for cycle in pair.cycles for _, (_, period) in cycle.cycles), default=0)
+    if fewest <= period:
+        return (
+            f"the work repeats every {period} steps, and the run {name} has only {fewest}. "
+            f"Record at least {MIN_STEPS * period}"
+        )
+    old, new = (phases.keys() for phases in pair.phases)
+    if old.isdisjoint(new) and None not in old | new:
+        return "the two runs have no phase in common. Record both under the same load"
+    before, after = (cycle.step for cycle in pair.cycles)
     calls = sorted(map(_calls, (before, after)))
-    if before.step.inferred != after.step.inferred and calls[1] > OTHER_UNIT * calls[0]:
+    if before.inferred != after.inferred and calls[1] > OTHER_UNIT * calls[0]:
         return "one run's steps are marked, and the other's were found from repetition and differ in size. Mark both"
     return None
 
 
-def too_large_for_same(before: Run, after: Run, change: float, step_noise: float) -> str | None:
-    """Why a change that lies inside the noise is still not "the same"."""
-    fewest = min(before.step.steps, after.step.steps)
-    if abs(change) <= (MAX_SAME if fewest >= ENOUGH_STEPS else MAX_SAME_OF_FEW):
+def objection(verdict: Verdict, pair: Pair, code: Estimate, odd: Mapping[str, float]) -> str | None:
+    """Why the verdict that the figures give would mislead."""
+    old, new = pair.cycles
+    if verdict in ("slower", "faster"):
+        return UNSTEADY_HOST if code.is_traced and _only_the_host_differs(old.step, new.step) else None
+    if verdict == "inconclusive":
         return None
-    if abs(change) > step_noise:
-        return UNSTEADY_HOST
+    fewest = min(old.step.steps, new.step.steps)
+    if abs(code.likely) > (MAX_SAME if fewest >= ENOUGH_STEPS else MAX_SAME_OF_FEW):
+        return UNSTEADY_HOST if abs(code.likely) > code.step_noise else _wide_noise(fewest, code)
+    # One stall may fall into any run, but several may be the program's.
+    if abs(odd.get("stray", 0)) > MAX_SAME:
+        strays = max(sum(step.count for _, step, _ in cycle.strays) for cycle in pair.including("stray"))
+        return _odd_steps("stray", odd["stray"]) if strays > 1 else None
+    return None
+
+
+def largest_doubt(runs: tuple[Run, Run], code: Estimate, odd: Mapping[str, float]) -> str:
+    """What limits the answer most, and what to record for a sharper one."""
+    if code.is_range:
+        return _unknown_clock(code)
+    doubts = {
+        _unknown_clock(code) if code.is_traced else _UNTIMED: code.worst - code.low,
+        _wide_noise(min(run.steps for run in runs), code): code.step_noise,
+        UNSTEADY_HOST: code.host_noise,
+        **{_odd_steps(name, change): change for name, change in odd.items()},
+    }
+    return max(doubts, key=doubts.__getitem__)
+
+
+def _wide_noise(steps: int, code: Estimate) -> str:
+    if not code.is_traced:
+        return (
+            f"the steps that were timed with no profiler leave noise of {percent(code.step_noise)}, which could hide a "
+            "real change. Record both on a rested GPU, after more warm-up"
+        )
     return (
-        f"with {count(fewest, 'step')} that vary this much the noise is {percent(step_noise)}, which could hide a real "
-        "change. Record more steps, after more warm-up"
+        f"with {count(steps, 'step')} that vary this much the noise is {percent(code.step_noise)}, which could hide a "
+        "real change. Record more steps, after more warm-up"
     )
 
 
-def only_the_host_differs(before: Run, after: Run) -> bool:
+def _odd_steps(name: str, change: float) -> str:
+    steps, remedy = _ODD_STEPS[name]
+    return f"counting {steps} would move the change by {signed_percent(change)}. {remedy}"
+
+
+def _unknown_clock(code: Estimate) -> str:
+    remedy = (
+        "A power or heat limit moves the clock faster than it is sampled, so record both on a rested GPU"
+        if code.clock.source == "samples"
+        else "Record both with graphprof.session(), or give their clock logs with --telemetry"
+    )
+    return (
+        "the traces do not tell the code from the clock, and the code's part is anywhere from "
+        f"{signed_percent(code.low)} to {signed_percent(code.worst)}. {remedy}"
+    )
+
+
+def _only_the_host_differs(old: TypicalStep, new: TypicalStep) -> bool:
     """Whether both runs make the same launches, only more slowly, which the machine alone could have brought about."""
-    old, new = before.step, after.step
     change, slowdown = new.length_ns - old.length_ns, host_slowdown(old, new)
     launching = sum(new.parts_ns.get(part, 0) - old.parts_ns.get(part, 0) for part in ("launch", "sync"))
-    same_launches = abs(_calls(after) - _calls(before)) <= SAME_CALLS * _calls(before)
+    same_launches = abs(_calls(new) - _calls(old)) <= SAME_CALLS * _calls(old)
     if not (change and same_launches and launching / change >= MOSTLY):
         return False
     if abs(slowdown) >= NOTABLE_HOST_CHANGE and slowdown * change > 0:
@@ -79,16 +148,14 @@ def only_the_host_differs(before: Run, after: Run) -> bool:
     return spread_out and unsteady and abs(change) <= MAX_UNSEEN_HOST_CHANGE * min(old.length_ns, new.length_ns)
 
 
-def _calls(run: Run) -> float:
-    return sum(kernel.calls for kernel in run.step.kernels)
+def _calls(step: TypicalStep) -> float:
+    return sum(kernel.calls for kernel in step.kernels)
 
 
-def warnings(diff: Diff, before: Run, after: Run) -> tuple[Notice, ...]:
-    sides = {"Before": before, "After": after}
-    of_traces = [
-        Notice(each.code, f"{name}: {each.message}") for name, run in sides.items() for each in run.trace.warnings
-    ]
-    return (*_of_the_pair(diff, before, after), *_of_the_noise(diff, before, after), *of_traces)
+def warnings(diff: Diff, runs: tuple[Run, Run], pair: Pair, odd: Mapping[str, float]) -> tuple[Notice, ...]:
+    sides = zip(("Before", "After"), runs, strict=True)
+    of_traces = [Notice(each.code, f"{name}: {each.message}") for name, run in sides for each in run.trace.warnings]
+    return (*_of_the_pair(diff, *runs), *_of_the_steps(diff, pair, odd), *of_traces)
 
 
 def _of_the_pair(diff: Diff, before: Run, after: Run) -> Iterator[Notice]:
@@ -97,7 +164,7 @@ def _of_the_pair(diff: Diff, before: Run, after: Run) -> Iterator[Notice]:
             yield Notice(
                 "several_runs",
                 f"{name} seems to hold several runs: {run.two_runs[0]} ended before another process began "
-                f"{run.two_runs[1]}. The figures are of {run.trace.path}. Give each run a folder of its own.",
+                f"{run.two_runs[1]}. Give the traces of one run, or their folder.",
             )
     if gpus_differ(before, after):
         message = f"The GPUs differ: {before.device.name} before, {after.device.name} after. Times are as recorded."
@@ -112,7 +179,7 @@ def _of_the_pair(diff: Diff, before: Run, after: Run) -> Iterator[Notice]:
             f"Only the run {'before' if graphed[0] else 'after'} replays CUDA graphs, so the change includes what they "
             "save, which the profiler overstates. If that is not the change under test, record both alike.",
         )
-    if hidden := max(run.step.parts_ns.get("graph_hidden", 0) for run in (before, after)):
+    if hidden := max(run.recordings[0].parts_ns.get("graph_hidden", 0) for run in (before, after)):
         yield Notice(
             "hidden_work",
             f"Graph loops hide up to {duration(hidden)} of a step, which the step counts but the ops and kernels do "
@@ -128,22 +195,38 @@ def _of_the_pair(diff: Diff, before: Run, after: Run) -> Iterator[Notice]:
                 f"The saved report of {run.trace.path} is from an earlier release, and holds only its top kernels and "
                 "no ops. Save it again for a full diff.",
             )
+        elif run.lacks_kinds and not diff.causes:
+            yield Notice(
+                "old_report",
+                f"The saved report of {run.trace.path} is from an earlier release, and holds the kernels of only one "
+                "kind of step. Save it again to see what moved.",
+            )
 
 
-def _of_the_noise(diff: Diff, before: Run, after: Run) -> Iterator[Notice]:
-    slowdown = host_slowdown(before.step, after.step)
+def _of_the_steps(diff: Diff, pair: Pair, odd: Mapping[str, float]) -> Iterator[Notice]:
+    before, after = (cycle.step for cycle in pair.cycles)
+    slowdown = host_slowdown(before, after)
     if diff.noise >= NOTABLE_NOISE and abs(slowdown) >= NOTABLE_HOST_CHANGE and slowdown * diff.step_change > 0:
         yield Notice(
             "host_speed",
-            f"The host ran at another speed: a launch call took {duration(before.step.launch_call_ns or 0)} before "
-            f"and {duration(after.step.launch_call_ns or 0)} after, which widens the noise to {percent(diff.noise)}. "
+            f"The host ran at another speed: a launch call took {duration(before.launch_call_ns or 0)} before "
+            f"and {duration(after.launch_call_ns or 0)} after, which widens the noise to {percent(diff.noise)}. "
             "Other load, or other profiler options, can do that.",
         )
-    if min(before.step.steps, after.step.steps) >= MIN_STEPS:
-        mean_change = after.step.mean_ns / max(before.step.mean_ns, 1) - 1
-        if abs(mean_change - diff.step_change) > max(NOTABLE_MEAN_CHANGE, diff.noise):
+    for name, change in odd.items():
+        if abs(change) > NOTABLE_ODD_STEPS:
             yield Notice(
                 "uneven_steps",
-                f"The mean step went from {duration(before.step.mean_ns)} to {duration(after.step.mean_ns)}, unlike "
-                "the typical one, so a few steps differ from the rest. `graphprof analyze --verbose` lists them.",
+                f"The figures leave out {_ODD_STEPS[name][0]}, which would move the change by "
+                f"{signed_percent(change)}. `graphprof analyze --verbose` lists the steps.",
             )
+    old, new = pair.phases
+    for phase in (phase for phase in old if phase and phase in new):
+        shares = old[phase] / old.total(), new[phase] / new.total()
+        if max(shares) > NOTABLE_MIX_CHANGE * min(shares):
+            yield Notice(
+                "different_mixes",
+                f"{percent(shares[0])} of the steps were {phase} before, and {percent(shares[1])} after. Both runs are "
+                "weighed by one mix, so a change to the scheduling itself does not show.",
+            )
+            break

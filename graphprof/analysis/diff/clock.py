@@ -25,6 +25,9 @@ FOLLOWER_SHARE = 1 / 3
 MEMORY_BOUND_SHARE = 1 / 12
 # Under a power cap the clock moves faster than NVML reports it, so equal samples can hide this much.
 UNSAMPLED_WANDER = 0.1
+# Kernels that all slow down look alike whether the clock or the code did it. Only this much is put down to a clock
+# that no record shows, since two cards of one model differ by as much.
+UNRECORDED_EFFECT = 0.05
 CLEAR_DROP = 0.05  # between the two sides' samples: this settles which of them had the lower clock
 SAME_CALLS = 0.05  # a kernel called more or less often may serve other shapes under the same grid
 MIN_COMPUTE_SHARE = 0.1  # of the unchanged kernels' time, for the compute-bound ones to say which way the clock went
@@ -44,7 +47,10 @@ class _Unchanged:
 
 
 class ClockEffect:
-    """`least` and `most` bound the slowdown that the clock gave a kernel on the `slower` side, 0 or 1."""
+    """`least` and `most` bound the slowdown that the clock gave a kernel on the `slower` side, 0 or 1.
+
+    `likely` lies between them, and is what the kernels alone suggest.
+    """
 
     def __init__(self, before: TypicalStep, after: TypicalStep, *, comparable: bool = True) -> None:
         self._steps = (before, after)
@@ -57,16 +63,18 @@ class ClockEffect:
         lead = _lead_ratio(self._unchanged)
         self.slower = int((drop if drop is not None and (abs(drop) >= CLEAR_DROP or not lead) else lead) >= 0)
         self._sign = 1 if self.slower else -1
-        self.least, self.most = self._bounds_by_kernels(_inputs_changed(old, new))
+        self.likely, self.most = self._bounds_by_kernels(_inputs_changed(old, new))
+        self.least = self.likely if self.likely <= UNRECORDED_EFFECT else 0.0
         self.source: ClockSource = "kernels" if len(self._unchanged) > 1 else "unknown"
+        self.is_inferred = False  # `least` rests on how the trace's own kernels slowed down, which code can do too
         slow, fast = self._steps[self.slower], self._steps[1 - self.slower]
         if not comparable:
-            self.least = self.most = 0.0
+            self.least = self.likely = self.most = 0.0
         elif drop is not None:
             self.source = "samples"
             self._apply_samples(max(self._sign * drop, 0), slow.capped)
         elif slow.slowdown is not None:  # the trace saw its own kernels slow down
-            self.source = "kernels"
+            self.source, self.is_inferred = "kernels", True
             self._raise_least(SENSITIVITY_RANGE * (math.log1p(slow.slowdown) - math.log1p(fast.slowdown or 0)))
 
     def kernel_ns(self, side: int, reach: float) -> list[float]:
@@ -100,7 +108,9 @@ class ClockEffect:
         return groups
 
     def _bounds_by_kernels(self, inputs_changed: bool) -> tuple[float, float]:
-        """A clock moves all unchanged kernels together. What only some of them show is the code's."""
+        """The likely effect and the largest. A clock moves all unchanged kernels together. What only some of them show
+        is the code's.
+        """
         ratios = sorted(self._sign * each.ratio for each in self._unchanged)
         followers = sorted(self._sign * each.ratio for each in self._unchanged if each.follows_clock)
         if len(ratios) < 2:
@@ -109,18 +119,18 @@ class ClockEffect:
         if len(followers) > 1:
             most = min(most, followers[(len(followers) - 1) // 2] / FOLLOWER_SHARE)
         shared = max(each[len(each) // 4] for each in (ratios, followers) if len(each) > 1)
-        least = 0 if inputs_changed or shared > MAX_EFFECT else min(max(SENSITIVITY_RANGE * shared, 0), MAX_EFFECT)
-        return least, max(least, most)
+        likely = 0 if inputs_changed or shared > MAX_EFFECT else min(max(SENSITIVITY_RANGE * shared, 0), MAX_EFFECT)
+        return likely, max(likely, most)
 
     def _apply_samples(self, drop: float, capped: bool) -> None:
         ceiling = max(drop, UNSAMPLED_WANDER) if capped else drop
-        self.least, self.most = min(self.least, ceiling), min(self.most, ceiling)
+        self.likely, self.most = min(self.likely, ceiling), min(self.most, ceiling)
+        self.least = min(self.likely, max(drop, UNRECORDED_EFFECT))
         self._raise_least(drop)
 
     def _raise_least(self, reach: float) -> None:
         if self._unchanged:  # with none, nothing shows how closely these kernels follow the clock
-            self.least = max(self.least, reach)
-            self.most = max(self.most, reach)
+            self.least, self.likely, self.most = (max(each, reach) for each in (self.least, self.likely, self.most))
 
 
 def _mostly_has_shapes(step: TypicalStep) -> bool:

@@ -1,14 +1,14 @@
 """From two reports to a Diff."""
 
-import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from graphprof.analysis.diff import cautions, words
-from graphprof.analysis.diff.clock import ClockEffect
+from graphprof.analysis.diff.cycle import Pair
+from graphprof.analysis.diff.estimate import Estimate, lengths_without, traced_estimate
 from graphprof.analysis.diff.lineup import changes, line_up
-from graphprof.analysis.diff.noise import host_noise, step_noise
-from graphprof.analysis.diff.sides import Run, pacing_pair
+from graphprof.analysis.diff.sides import Run, in_one_unit, pacing_pair
+from graphprof.analysis.diff.unprofiled import unprofiled_estimate
 from graphprof.results.causes import HOST_CAUSES
 from graphprof.results.diff import Diff, DiffSide, TimeChange, Verdict
 from graphprof.results.typical_step import TypicalStep
@@ -16,87 +16,52 @@ from graphprof.results.typical_step import TypicalStep
 _OLD_PART = {"copy": "compute", **dict.fromkeys(HOST_CAUSES, "host")}  # where the first release counted each
 
 
-@dataclass(frozen=True)
-class _Estimate:
-    """Of the code's change."""
-
-    low: float
-    high: float
-    likely: float
-    reach: float  # of the clock, on which `likely` rests
-    is_range: bool  # the clock's part is too uncertain for one figure
-    step_noise: float
-    noise: float  # with the host's drift, and the clock's uncertainty where that is small
-
-
 def judge(before: list[Run], after: list[Run]) -> Diff:
     """Each side needs at least one GPU."""
-    old, new = pacing_pair(before, after)
-    steps = (old.step, new.step)
-    clock = ClockEffect(*steps, comparable=not cautions.gpus_differ(old, new))
-    code = _estimate(steps, clock)
-    verdict, obstacle = _verdict(code), cautions.obstacle(old, new)
-    if verdict in ("slower", "faster") and cautions.only_the_host_differs(old, new):
-        obstacle = obstacle or cautions.UNSTEADY_HOST
-    if verdict == "same":
-        obstacle = obstacle or cautions.too_large_for_same(old, new, code.likely, code.step_noise)
-    told = not obstacle and verdict != "inconclusive"
-    step_change = new.step.length_ns / old.step.length_ns - 1
-    gpu_bound, clock_ns = (old.step.gpu_bound_share + new.step.gpu_bound_share) / 2, clock.work_ns(code.reach)
-    lengths = _lengths_without(steps, clock.slower, clock_ns * gpu_bound)
-    times = [clock.kernel_ns(side, code.reach) for side in (0, 1)]
-    ops, kernels = line_up((old.step.kernels, new.step.kernels), times)
+    runs = old, new = in_one_unit(*pacing_pair(before, after))
+    pair, comparable = Pair(old.recordings, new.recordings), not cautions.gpus_differ(old, new)
+    steps = (pair.cycles[0].step, pair.cycles[1].step)
+    traced = traced_estimate(pair.cycles, comparable=comparable)
+    timed = unprofiled_estimate(runs, pair.cycles, traced)
+    code, clock = timed or traced, traced.clock
+    odd = {
+        name: (traced_estimate(pair.including(name), comparable=comparable).worst - traced.worst)
+        * (steps[0].length_ns / code.step_ns)
+        for name in pair.left_out
+    }
+    verdict, obstacle = _verdict(code), cautions.obstacle(runs, pair)
+    reason = obstacle or cautions.objection(verdict, pair, code, odd)
+    told = not reason and verdict != "inconclusive"
+    step_change = steps[1].length_ns / steps[0].length_ns - 1
+    gpu_bound, clock_ns = sum(step.gpu_bound_share for step in steps) / 2, clock.work_ns(traced.reach)
+    lengths = lengths_without(steps, clock.slower, clock_ns * gpu_bound)
+    times = [clock.kernel_ns(side, traced.reach) for side in (0, 1)]
+    ops, kernels = line_up((steps[0].kernels, steps[1].kernels), times)
     diff = Diff(
         headline="",
         verdict=verdict if told else "inconclusive",
         step_change=step_change,
         code_change=code.likely if told else None,
         code_change_range=None if obstacle else (code.low, code.high),
-        clock_change=step_change - code.likely if told and not code.is_range else None,
+        clock_change=step_change - traced.likely if told and not traced.is_range else None,
         clock_source=clock.source,
         noise=code.noise,
-        before=_side(old, len(before), lengths[0]),
-        after=_side(new, len(after), lengths[1]),
-        causes=_causes((old, new), clock.slower, clock_ns, gpu_bound),
+        before=_side(old, steps[0], len(before), lengths[0]),
+        after=_side(new, steps[1], len(after), lengths[1]),
+        causes=_causes(steps, clock.slower, clock_ns, gpu_bound, whole=old.is_old or new.is_old),
         ops=ops,
         kernels=kernels,
+        basis="unprofiled" if timed else "traced",
+        kinds=pair.kind_changes(),
+        worst_change=code.worst + sum(max(change, 0.0) for change in odd.values()),
+        doubt=reason or cautions.largest_doubt(runs, code, odd),
     )
-    return replace(diff, headline=words.headline(diff, obstacle), warnings=cautions.warnings(diff, old, new))
+    if any(run.lacks_kinds and len(cycle.kinds) > 1 for run, cycle in zip(runs, pair.cycles, strict=True)):
+        diff = replace(diff, causes=(), ops=(), kernels=())
+    return replace(diff, headline=words.headline(diff), warnings=cautions.warnings(diff, runs, pair, odd))
 
 
-def _estimate(steps: tuple[TypicalStep, TypicalStep], clock: ClockEffect) -> _Estimate:
-    def change(reach: float, gpu_bound: float) -> float:
-        before, after = _lengths_without(steps, clock.slower, clock.work_ns(reach) * gpu_bound)
-        return after / before - 1
-
-    # Slower kernels lengthen a step only where it waits for them, and the two sides may differ in that.
-    least_bound, most_bound = sorted(step.gpu_bound_share for step in steps)
-    low, high = sorted((change(clock.least, least_bound), change(clock.most, most_bound)))
-    middle = (low + high) / 2
-    chance = step_noise(steps, change(0, 0) - change(clock.least, most_bound), clock_known=clock.source != "unknown")
-    noise = math.hypot(chance, _host_doubt(steps, clock, middle, chance))
-    if high - low <= noise:
-        return _Estimate(low, high, middle, (clock.least + clock.most) / 2, False, chance, noise + (high - low) / 2)
-    # What is not known to be the clock's is not taken out.
-    return _Estimate(low, high, change(clock.least, (least_bound + most_bound) / 2), clock.least, True, chance, noise)
-
-
-def _host_doubt(steps: tuple[TypicalStep, TypicalStep], clock: ClockEffect, change: float, chance: float) -> float:
-    """Where the GPU's own work accounts for a change, the host is in doubt only for the rest of it."""
-    work = [float(step.parts_ns.get("compute", 0) + step.parts_ns.get("copy", 0)) for step in steps]
-    work[clock.slower] -= clock.work_ns(clock.most)
-    by_work = (work[1] - work[0]) * min(step.gpu_bound_share for step in steps) / steps[0].length_ns
-    accounts = abs(by_work) > chance and by_work * change > 0
-    return min(host_noise(*steps), abs(change - by_work) if accounts else math.inf)
-
-
-def _lengths_without(steps: tuple[TypicalStep, TypicalStep], slower: int, clock_ns: float) -> list[float]:
-    lengths = [float(step.length_ns) for step in steps]
-    lengths[slower] = max(lengths[slower] - clock_ns, 1)
-    return lengths
-
-
-def _verdict(code: _Estimate) -> Verdict:
+def _verdict(code: Estimate) -> Verdict:
     low, high = (code.low, code.high) if code.is_range else (code.likely, code.likely)
     if low > code.noise:
         return "slower"
@@ -105,9 +70,11 @@ def _verdict(code: _Estimate) -> Verdict:
     return "same" if -code.noise <= low and high <= code.noise else "inconclusive"
 
 
-def _causes(runs: tuple[Run, Run], slower: int, work_ns: float, gpu_bound: float) -> tuple[TimeChange, ...]:
+def _causes(
+    steps: tuple[TypicalStep, TypicalStep], slower: int, work_ns: float, gpu_bound: float, *, whole: bool
+) -> tuple[TimeChange, ...]:
     """At the faster clock the GPU works less, and where the step does not wait for it, it idles that much more."""
-    parts = [_parts(run, whole=any(each.is_old for each in runs)) for run in runs]
+    parts = [_parts(step, whole=whole) for step in steps]
     slow = parts[slower]
     working = [part for part in ("compute", "graph_hidden") if slow.get(part)]
     total = sum(slow[part] for part in working)
@@ -118,23 +85,22 @@ def _causes(runs: tuple[Run, Run], slower: int, work_ns: float, gpu_bound: float
     return changes(*parts)
 
 
-def _parts(run: Run, *, whole: bool) -> dict[str, float]:
+def _parts(step: TypicalStep, *, whole: bool) -> dict[str, float]:
     """With `whole`, as an old report has them: the host's causes in one, and copies with the rest of the work."""
     parts: dict[str, float] = defaultdict(float)
-    for part, ns in run.step.parts_ns.items():
+    for part, ns in step.parts_ns.items():
         parts[_OLD_PART.get(part, part) if whole else part] += ns
     return parts
 
 
-def _side(run: Run, gpus: int, equal_clock_ns: float) -> DiffSide:
-    step = run.step
+def _side(run: Run, step: TypicalStep, gpus: int, equal_clock_ns: float) -> DiffSide:
     return DiffSide(
         path=run.trace.path,
         gpu=run.device.name,
         rank=run.trace.rank,
         device=run.device.id,
         gpus=gpus,
-        steps=step.steps,
+        steps=run.steps,
         step_ns=step.length_ns,
         equal_clock_step_ns=round(equal_clock_ns),
         spread_ns=step.spread_ns,

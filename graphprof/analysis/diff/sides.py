@@ -3,16 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import PurePath
 
-import numpy as np
-
-from graphprof.analysis.diff.spread import middle_half, spread, step_statistics
+from graphprof.analysis.diff.blend import blend
+from graphprof.analysis.diff.cycle import Cycle, steps_by_phase
+from graphprof.analysis.diff.earlier import from_totals, with_kinds
 from graphprof.common.record import TRACE_NAME
-from graphprof.results.origins import NO_OP
-from graphprof.results.report import DeviceReport, Report, TraceReport, part_times
-from graphprof.results.result import FrozenMap
-from graphprof.results.typical_step import OTHER_KERNELS, StepKernel, TypicalStep
+from graphprof.results.report import DeviceReport, Report, TraceReport
+from graphprof.results.typical_step import TypicalStep
 
 ALIKE = 0.02  # GPUs whose own time is this close set the pace equally
 
@@ -21,16 +20,28 @@ ALIKE = 0.02  # GPUs whose own time is this close set the pace equally
 class Run:
     """One GPU of one side."""
 
-    trace: TraceReport
+    trace: TraceReport  # of the profiler's first cycle
     device: DeviceReport
-    step: TypicalStep
+    recordings: tuple[TypicalStep, ...]  # one for each cycle
     is_old: bool  # from a report that holds no typical step
+    lacks_kinds: bool  # from a report that holds the kernels of one kind of step only
     two_runs: tuple[str, str] | None = None  # traces of this side that are from different runs of the program
 
     @property
+    def steps(self) -> int:
+        return sum(each.steps for each in self.recordings)
+
+    @cached_property
     def own_ns(self) -> int:
-        """The step less its waiting for other GPUs."""
-        return self.step.length_ns - self.step.parts_ns.get("exposed_comm", 0)
+        """The mean step less its waiting for other GPUs."""
+        phases = steps_by_phase(self.recordings)
+        cycle = Cycle(self.recordings, {phase: steps / phases.total() for phase, steps in phases.items()}, ["stray"])
+        return round(
+            sum(
+                weight * (step.length_ns - step.parts_ns.get("exposed_comm", 0))
+                for weight, step in cycle.kinds.values()
+            )
+        )
 
 
 def runs_of(report: Report) -> list[Run]:
@@ -55,8 +66,21 @@ def pacing_pair(before: list[Run], after: list[Run]) -> tuple[Run, Run]:
     return (slowest[0], slowest[1]) if both is None or both[0] is None else (old[both], new[both])
 
 
+def in_one_unit(before: Run, after: Run) -> tuple[Run, Run]:
+    """One step must not be set against a whole trace. Where only one run has steps, both count whole."""
+
+    def whole(run: Run) -> Run:
+        step = run.recordings[0]
+        span = blend([(run.device.span_ns / step.length_ns, step)])
+        return replace(run, recordings=(replace(span, kind="usual", phase=None, cycle=(1, 1), count=1, sketch=()),))
+
+    if bool(before.steps) == bool(after.steps):
+        return before, after
+    return (whole(before), after) if before.steps else (before, whole(after))
+
+
 def _two_runs(traces: Sequence[TraceReport]) -> tuple[str, str] | None:
-    """The traces of two processes of one rank, of which one ended before the other began: a folder used twice."""
+    """The traces of two processes of one rank, of which one ended before the other began: two runs in one list."""
     ranks: dict[int | None, dict[str, list[tuple[int, str]]]] = defaultdict(lambda: defaultdict(list))
     for trace in traces:
         if name := TRACE_NAME.fullmatch(PurePath(trace.path).name):
@@ -72,51 +96,15 @@ def _two_runs(traces: Sequence[TraceReport]) -> tuple[str, str] | None:
 
 def _run(trace: TraceReport, number: int) -> Run:
     device = next(device for device in trace.devices if device.id == number)
-    step = next((step for step in trace.typical_steps if step.device == number), None)
-    return Run(trace, device, step or _from_totals(device), step is None)
+    stored = next((step for step in trace.typical_steps if step.device == number), None)
+    if stored and stored.kind:
+        return Run(trace, device, (stored,), is_old=False, lacks_kinds=False)
+    return Run(trace, device, (with_kinds(stored or from_totals(device), device),), stored is None, lacks_kinds=True)
 
 
 def _pooled(cycles: list[Run]) -> Run:
-    """The median of a process's profiler cycles, with the steps and the spread of them all."""
-    cycles = sorted([run for run in cycles if run.step.steps] or cycles, key=lambda run: run.step.length_ns)
-    median = cycles[len(cycles) // 2]
-    between = round(spread(np.array([run.step.length_ns for run in cycles])))
-    step = replace(
-        median.step,
-        steps=sum(run.step.steps for run in cycles),
-        spread_ns=max(median.step.spread_ns, between),
-        jitter_ns=max(median.step.jitter_ns, between),
-    )
-    return replace(median, step=step)
-
-
-def _from_totals(device: DeviceReport) -> TypicalStep:
-    """A report of the first release has its steps' times and its top kernels, but no ops and no launch sizes."""
-    steps = [step for step in device.steps if step.end_ns > step.start_ns]
-    lengths = np.array([step.end_ns - step.start_ns for step in steps] or [device.span_ns], float)
-    middle = [steps[index] for index in middle_half(lengths)] if steps else []
-    parts = part_times(device)
-    if middle:
-        busy, waiting = np.mean([step.busy_ns for step in middle]), device.exposed_comm_ns / max(device.busy_ns, 1)
-        parts = {cause: round(np.mean([step.gap_ns[cause] for step in middle])) for cause in device.gap_ns}
-        parts |= {"compute": round(busy * (1 - waiting)), "exposed_comm": round(busy * waiting)}
-    scale = (parts["compute"] + parts["exposed_comm"]) / max(device.busy_ns, 1)
-    kernels = [
-        StepKernel(NO_OP, each.name, each.calls / max(len(steps), 1), round(each.total_ns * scale))
-        for each in device.top_kernels
-    ]
-    if (rest := round(device.busy_ns * scale) - sum(each.gpu_ns for each in kernels)) > 0:
-        kernels.append(StepKernel(NO_OP, OTHER_KERNELS, 1, rest))
-    length, clock = max(round(lengths[middle_half(lengths)].mean()), 1), device.clock
-    return TypicalStep(
-        device.id,
-        len(steps),
-        length,
-        FrozenMap(parts),
-        tuple(kernels),
-        *step_statistics(lengths),
-        gpu_bound_share=1 - min((parts["host"] + parts["dataloader"]) / length, 1),
-        mhz=clock.throttled_mhz if clock.throttled else clock.peak_mhz,
-        capped=bool(clock.throttled),
-        slowdown=clock.slowdown if "kernels" in clock.evidence else None,
-    )
+    """A process's profiler cycles as one run. Without steps they share no unit, so the median one stands for all."""
+    cycles = sorted(cycles, key=lambda run: run.trace.base_time_ns + run.device.start_ns)
+    if with_steps := [run for run in cycles if run.steps]:
+        return replace(with_steps[0], recordings=tuple(run.recordings[0] for run in with_steps))
+    return sorted(cycles, key=lambda run: run.device.span_ns)[len(cycles) // 2]

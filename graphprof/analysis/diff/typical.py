@@ -1,14 +1,15 @@
-"""Measures a GPU's typical step, which is all that a diff needs of a trace."""
+"""Measures the typical step of each kind on a GPU, which is all that a diff needs of a trace."""
 
 import zlib
+from dataclasses import replace
 
 import numpy as np
 
 from graphprof.analysis.base.device import Device
 from graphprof.analysis.base.hashing import mix
 from graphprof.analysis.base.host import spans
-from graphprof.analysis.diff.spread import middle_half, step_statistics
-from graphprof.analysis.diff.spread import spread as spread_of
+from graphprof.analysis.diff.kinds import Kind, sort_steps
+from graphprof.analysis.diff.spread import spread, spread_and_jitter
 from graphprof.analysis.throttling.samples import NVML_LAG_NS, kernel_mhz
 from graphprof.analysis.totals import Totals
 from graphprof.results.busy import IN_REPLAY
@@ -32,47 +33,52 @@ _ID_BITS = 0x7FFF_FFFF  # JavaScript and jq would round a larger number
 
 
 def typical_step(totals: Totals) -> TypicalStep:
-    device, window = totals.diagnosis.device, totals.window.time
-    steps = _steps(totals)
-    counted = len(steps)
-    steps = steps if counted else Intervals(window.start[:1], window.end[-1:])
+    window, found = totals.window.time, totals.diagnosis.steps
+    inside = window.within(found.start, found.end)
+    # A window in one piece may cut its first and last step short. One in many pieces takes a part of each step.
+    rows = np.flatnonzero(inside > 0 if len(window) > 1 else inside == found.end - found.start)
+    steps = Intervals(found.start, found.end)[rows] if len(rows) else Intervals(window.start[:1], window.end[-1:])
     lengths = window.within(steps.start, steps.end)
-    middle = middle_half(lengths)
-    averaged = middle[np.linspace(0, len(middle) - 1, min(len(middle), MAX_AVERAGED_STEPS)).round().astype(int)]
-    chosen = np.sort(averaged)
+    kinds = sort_steps(lengths, [found.phases[row] for row in rows.tolist()] or [None])
+    main, *others = (_of_kind(totals, steps, lengths, kind, len(rows), drawn=kind is kinds[0]) for kind in kinds)
+    return replace(main, others=tuple(others))
+
+
+def _of_kind(totals: Totals, steps: Intervals, lengths: Ints, kind: Kind, counted: int, *, drawn: bool) -> TypicalStep:
+    device, window = totals.diagnosis.device, totals.window.time
+    by_length = kind.rows[np.argsort(lengths[kind.rows], kind="stable")]
+    # One odd step may outweigh all the others, so none of those is passed over.
+    samples = len(by_length) if kind.odd else min(len(by_length), MAX_AVERAGED_STEPS)
+    chosen = np.sort(by_length[(2 * np.arange(samples) + 1) * len(by_length) // (2 * samples)])
     time = steps[chosen] & window
     rows = np.flatnonzero(time.holds(device.work.start) & ~device.probes)
     parts = _parts(totals, time)
     calls = _launch_calls(device, rows)
-    mean, spread, jitter = step_statistics(lengths)
+    deviation, jitter = spread_and_jitter(lengths[kind.rows])
     return TypicalStep(
         device=device.id,
         steps=counted,
-        length_ns=max(round(time.total / len(chosen)), 1),
-        parts_ns=FrozenMap({key: round(ns / len(chosen)) for key, part in parts.items() if (ns := part.total)}),
-        kernels=_kernels(device, rows, len(chosen)),
-        mean_ns=mean,
-        spread_ns=spread,
+        length_ns=max(round(time.total / samples), 1),
+        parts_ns=FrozenMap({key: round(ns / samples) for key, part in parts.items() if (ns := part.total)}),
+        kernels=_kernels(device, rows, samples),
+        mean_ns=round(lengths[len(lengths) > 1 :].mean()),
+        spread_ns=deviation,
         jitter_ns=jitter,
         gpu_bound_share=round(_gpu_bound_share(totals, steps[chosen], time), 4),
         inferred=bool(counted) and totals.diagnosis.steps.inferred,
         launch_call_ns=(round(np.median(calls)) or None) if len(calls) >= MIN_LAUNCH_CALLS else None,
-        launch_call_spread_ns=round(spread_of(calls)) if len(calls) >= MIN_LAUNCH_CALLS else 0,
+        launch_call_spread_ns=round(spread(calls)) if len(calls) >= MIN_LAUNCH_CALLS else 0,
         mhz=_mhz(device, rows),
         capped=_is_capped(totals, time),
         slowdown=_slowdown(totals, time),
-        sketch=_sketch(device, parts, steps[averaged[len(averaged) // 2 :][:1]] & window),
+        sketch=_sketch(device, parts, steps[by_length[len(by_length) // 2 :][:1]] & window) if drawn else (),
+        kind=kind.kind,
+        phase=kind.phase,
+        cycle=kind.cycle,
+        odd=kind.odd,
+        count=len(kind.rows),
+        bursts=kind.bursts,
     )
-
-
-def _steps(totals: Totals) -> Intervals:
-    """A window in one piece may cut its first and last step short. One in many pieces takes a part of each step."""
-    steps, window = totals.diagnosis.steps, totals.window.time
-    inside = window.within(steps.start, steps.end)
-    chosen = inside > 0 if len(window) > 1 else inside == steps.end - steps.start
-    if len(totals.main_steps):  # a server's prefill and decode steps are not alike
-        chosen &= steps.in_phase(steps.phases[totals.main_steps[0]])
-    return Intervals(steps.start, steps.end)[chosen]
 
 
 def _parts(totals: Totals, time: Intervals) -> dict[str, Intervals]:

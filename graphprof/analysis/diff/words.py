@@ -14,13 +14,43 @@ NOTABLE_OP = 0.01  # of the step
 NAMED_MOVERS = 3
 MIN_MOVER_SHARE = 0.15  # of the largest change
 
+_OVERLAPS = {
+    "copy": "copies that overlap no kernel",
+    "exposed_comm": "collectives that overlap no kernel",
+    "compute": "kernels that overlap no other",
+}
 
-def headline(diff: Diff, obstacle: str | None) -> str:
-    return " ".join(filter(None, [*_sentences(diff, obstacle), _unprofiled(diff)]))
+
+def headline(diff: Diff) -> str:
+    return " ".join(filter(None, _sentences(diff)))
+
+
+def _sentences(diff: Diff) -> list[str]:
+    if diff.code_change is None or diff.code_change_range is None:
+        return [f"Inconclusive: {diff.doubt}.", _unprofiled(diff), f"{_recorded(diff)}.", _kinds(diff)]
+    is_traced, noise = diff.basis == "traced", f"{diff.noise:.1%}"
+    basis = "at equal clock" if is_traced else f"with no profiler running ({_unprofiled_times(diff)})"
+    figures = [f"{_recorded(diff)}{_clock(diff)}.", _unprofiled(diff) if is_traced else ""]
+    if diff.verdict == "same":
+        answer = f"The same: {signed_percent(diff.code_change)} {basis}, inside the noise of {noise}."
+        masked = "A kernel that does a little more work under the same name and grid could hide in that."
+        is_masked = abs(diff.clock_change or 0) >= MASKING_CLOCK_CHANGE
+        return [answer, figures[0], masked if is_masked else "", _new_or_gone(diff), figures[1]]
+    least, most = sorted(map(abs, diff.code_change_range))
+    size = f"{least:.1%} to {most:.1%}" if is_traced and diff.clock_change is None else f"{abs(diff.code_change):.1%}"
+    answer = f"{diff.verdict.capitalize()} by {size} {basis}, with noise of {noise}."
+    return [answer, figures[0], _kinds(diff), _movers(diff), figures[1]]
+
+
+def _recorded(diff: Diff) -> str:
+    step = "mean step" if diff.kinds else "step"
+    subject = f"{'The' if diff.basis == 'traced' else 'As traced, the'} {step}"
+    subject = subject if diff.before.steps and diff.after.steps else "The whole time"
+    times = f"{duration(diff.before.step_ns)} to {duration(diff.after.step_ns)}"
+    return f"{subject} went from {times} ({signed_percent(diff.step_change)})"
 
 
 def _unprofiled(diff: Diff) -> str:
-    """The profiler slows the host, which hides or inflates a change there."""
     before, after = diff.before.unprofiled_step_ns, diff.after.unprofiled_step_ns
     if not (before and after):
         return ""
@@ -28,39 +58,14 @@ def _unprofiled(diff: Diff) -> str:
     return f"With no profiler running, a whole step went from {duration(before)} to {duration(after)} ({change})."
 
 
-def _sentences(diff: Diff, obstacle: str | None) -> list[str]:
-    subject = "The step" if diff.before.steps and diff.after.steps else "The time"
-    times = f"{duration(diff.before.step_ns)} to {duration(diff.after.step_ns)}"
-    recorded = f"{subject} went from {times} ({signed_percent(diff.step_change)})"
-    if diff.code_change is None or diff.code_change_range is None:
-        return [f"Inconclusive: {obstacle or _unknown_clock(diff)}.", f"{recorded}."]
-    noise = f"{diff.noise:.1%}"
-    if diff.verdict == "same":
-        answer = f"The same: {signed_percent(diff.code_change)} at equal clock, inside the noise of {noise}."
-        masked = "A kernel that does a little more work under the same name and grid could hide in that."
-        return [
-            answer,
-            f"{recorded}{_clock(diff)}.",
-            _new_or_gone(diff),
-            masked if abs(diff.clock_change or 0) >= MASKING_CLOCK_CHANGE else "",
-        ]
-    least, most = sorted(map(abs, diff.code_change_range))
-    size = f"{least:.1%} to {most:.1%}" if diff.clock_change is None else f"{abs(diff.code_change):.1%}"
-    answer = f"{diff.verdict.capitalize()} by {size} at equal clock, with noise of {noise}."
-    return [answer, f"{recorded}{_clock(diff)}.", _movers(diff)]
+def _unprofiled_times(diff: Diff) -> str:
+    times = " to ".join(duration(side.unprofiled_step_ns or 0) for side in diff.sides)
+    return f"the usual step {times}, the other kinds as traced" if diff.kinds else times
 
 
-def _unknown_clock(diff: Diff) -> str:
-    low, high = diff.code_change_range or (0, 0)
-    remedy = (
-        "A power or heat limit moves the clock faster than it is sampled, so record both on a rested GPU"
-        if diff.clock_source == "samples"
-        else "Record both with graphprof.session(), or give their clock logs with --telemetry"
-    )
-    return (
-        "the traces do not tell the code from the clock, and the code's part is anywhere from "
-        f"{signed_percent(low)} to {signed_percent(high)}. {remedy}"
-    )
+def _kinds(diff: Diff) -> str:
+    kinds = [f"{each.name}, {duration(each.before_ns)} to {duration(each.after_ns)}" for each in diff.kinds]
+    return f"By kind: {'; '.join(kinds[:NAMED_MOVERS])}." if kinds else ""
 
 
 def _clock(diff: Diff) -> str:
@@ -89,21 +94,27 @@ def _movers(diff: Diff) -> str:
     idle = [
         replace(each, name=f"idle time ({BY_KEY[each.name].label if each.name in BY_KEY else each.name})")
         for each in diff.causes
-        if each.name not in ("compute", "copy", "exposed_comm", "graph_hidden")
+        if each.name not in (*_OVERLAPS, "graph_hidden")
     ]
     hidden = [replace(each, name="work hidden in graph loops") for each in diff.causes if each.name == "graph_hidden"]
     ops = [each for each in diff.ops if each.name not in UNNAMED]
     ops += [
         TimeChange(briefly(each.name), each.before_ns, each.after_ns) for each in diff.kernels if each.op in UNNAMED
     ]
-    if any(bool(each.before_ns) != bool(each.after_ns) for each in hidden):
-        ops, hidden = [], []  # work that only went out of sight, or came into it, did not move
     sign = 1 if diff.verdict == "slower" else -1
 
     def moved(change: TimeChange) -> int:
         return sign * (change.after_ns - change.before_ns)
 
+    # Work that now runs beside other work, or no longer does, changes the step though no op's time has changed.
+    busy = [each for each in diff.causes if each.name in _OVERLAPS]
+    if busy and (by_overlap := sum(map(moved, busy)) - sum(map(moved, diff.ops))) > 0:
+        ops.append(TimeChange(_OVERLAPS[max(busy, key=moved).name], 0, sign * by_overlap))
+    if any(bool(each.before_ns) != bool(each.after_ns) for each in hidden):
+        ops, hidden = [], []  # work that only went out of sight, or came into it, did not move
     movers = sorted((*ops, *idle, *hidden), key=moved, reverse=True)[:NAMED_MOVERS]
     movers = [each for each in movers if moved(each) > max(MIN_MOVER_SHARE * moved(movers[0]), 0)]
     named = ", ".join(f"{each.name} {'+' if sign > 0 else '-'}{duration(moved(each))}" for each in movers)
-    return f"What moved most: {named}." if movers else ""
+    # The step with no profiler may have changed for a reason that the traced one does not show.
+    is_shown = diff.basis == "traced" or sign * diff.step_change >= MIN_MOVER_SHARE * abs(diff.code_change or 0)
+    return f"What moved most: {named}." if movers and is_shown else ""

@@ -15,7 +15,7 @@ MAX_NUMBER = 1 << 63  # the analysis works in int64
 # The least value of a key, wherever it occurs. Times on the trace's clock, and ids, may be negative.
 _LEAST = {
     **dict.fromkeys(("calls", "mhz", "peak_mhz", "throttled_mhz"), 1e-4),
-    **dict.fromkeys(("length_ns", "launch_call_ns"), 1),
+    **dict.fromkeys(("length_ns", "launch_call_ns", "cycle", "bursts"), 1),
     **dict.fromkeys(("busy_ns", "gap_ns", "work_ns", "host_ns", "class_ns", "comm_ns", "exposed_comm_ns"), 0),
     **dict.fromkeys(("excluded_ns", "total_ns", "gpu_ns", "cost_ns", "kernels", "parts_ns", "sketch"), 0),
     "slowdown": -0.999,
@@ -69,9 +69,14 @@ def _record_fault(record: Any) -> str | None:
             return "its busy time and gaps do not add up to its span"
         if record.exposed_comm_ns + record.work_ns.get("copy", 0) > record.busy_ns or record.comm_ns > record.busy_ns:
             return "its copies and collectives take more than its busy time"
+    if isinstance(record, TraceReport) and any(step.odd for step in record.typical_steps):
+        return "its typical step is an odd one"
     if isinstance(record, TypicalStep):
         if not 0 <= record.gpu_bound_share <= 1:
             return "its gpu_bound_share is not from 0 to 1"
+        regular = {(each.phase, each.kind) for each in record.kinds if not each.odd}
+        if record.count < 1 or (record.others and any((each.phase, each.kind) not in regular for each in record.kinds)):
+            return "its kinds of step do not fit together"
         if sum(ns for _, _, ns in record.sketch) >= MAX_NUMBER // 2:  # a view rounds it up to draw its axis
             return "its sketch is longer than any trace"
     return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from graphprof.analysis.diagnose import diagnose, evidence_of
 from graphprof.analysis.selected_time import selected_time
 from graphprof.analysis.summarise import summarise
+from graphprof.api.inputs.latest_run import Recording, recording_of
 from graphprof.api.inputs.saved import read_report
 from graphprof.common.bundle import bundle
 from graphprof.common.errors import InputError
@@ -36,6 +37,8 @@ class FileOutcome:
     traces: tuple[TraceReport, ...] = ()
     errors: tuple[Failure, ...] = ()
     evidence: Evidence | None = None
+    recording: Recording | None = None
+    left_out: tuple[str, ...] = ()  # as a saved report lists them
 
 
 def examine(path: str, request: Request, progress: Progress | None = None, *, second_core: bool = False) -> FileOutcome:
@@ -56,13 +59,14 @@ def examine(path: str, request: Request, progress: Progress | None = None, *, se
     try:
         window = selected_time(diagnosis, request.selection) if request.selection else None
     except InputError as error:
-        return FileOutcome(errors=tuple(map(failure, [error, *errors])))
+        return FileOutcome(errors=tuple(map(failure, [error, *errors])), recording=recording_of(diagnosis))
     summary = summarise(diagnosis, window, request.what_if)
     used = {clock.source for clock in trace.clocks.values()}
     summary = replace(summary, window=request.selection, clock_logs=tuple(log for log in request.logs if log in used))
     if request.selection:
         summary = replace(summary, notes=(f"Every figure is for {request.selection} only.", *summary.notes))
-    return FileOutcome((summary,), tuple(map(failure, errors)), replace(evidence_of(diagnosis), window=window))
+    evidence = replace(evidence_of(diagnosis), window=window)
+    return FileOutcome((summary,), tuple(map(failure, errors)), evidence, recording_of(diagnosis))
 
 
 def _reopened(path: str, report: Report, request: Request) -> FileOutcome:
@@ -92,7 +96,7 @@ def _reopened(path: str, report: Report, request: Request) -> FileOutcome:
             "To apply the log, give it with the trace itself."
         )
         traces = tuple(replace(each, warnings=(*each.warnings, Notice(LOG_NOT_APPLIED, message))) for each in traces)
-    return FileOutcome(traces, tuple(errors))
+    return FileOutcome(traces, tuple(errors), left_out=report.left_out)
 
 
 def examine_elsewhere(path: str, request: Request, folder: str) -> FileOutcome:

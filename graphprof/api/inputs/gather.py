@@ -3,12 +3,15 @@
 import contextlib
 import functools
 import os
-from collections.abc import Generator, Sequence
+from collections import defaultdict
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from graphprof.analysis.ranks import overview
 from graphprof.api.inputs import sources, workers
 from graphprof.api.inputs.examine import FileOutcome, Request, examine, examine_elsewhere, failure
+from graphprof.api.inputs.latest_run import Recording, left_out_message, of_earlier_runs
 from graphprof.common.errors import InputError
 from graphprof.results.report import Failure, Report, TraceReport
 from graphprof.trace.files.source import Progress
@@ -26,28 +29,46 @@ def gather(
     given: Sequence[Any], request: Request, *, executor: "Executor | None" = None, progress: Progress | None = None
 ) -> Report:
     """Every failure is in the Report."""
-    paths, errors = _files(given)
+    files, errors = _files(given)
+    outcomes = dict(zip(files, _run(list(files), request, executor, progress), strict=True))
+    earlier = _of_earlier_runs(files, outcomes)
     traces: list[TraceReport] = []
-    evidence = {}
-    for outcome in _run(paths, request, executor, progress):
+    evidence, left_out = {}, list(earlier)
+    for outcome in (outcome for path, outcome in outcomes.items() if path not in earlier):
         if outcome.evidence:
             evidence[len(traces)] = outcome.evidence
         traces += outcome.traces
         errors += outcome.errors
+        left_out += outcome.left_out
+    if earlier:
+        note = left_out_message(list(earlier))
+        traces = [replace(trace, notes=(note, *trace.notes)) for trace in traces]
     summarised, ranks = overview.summarise(traces)
-    return Report(errors=tuple(dict.fromkeys(errors)), traces=summarised, ranks=ranks, _evidence=evidence)
+    errors = list(dict.fromkeys(errors))
+    return Report(errors=tuple(errors), traces=summarised, ranks=ranks, left_out=tuple(left_out), _evidence=evidence)
 
 
-def _files(given: Sequence[Any]) -> tuple[list[str], list[Failure]]:
-    paths: dict[str, str] = {}
+def _files(given: Sequence[Any]) -> tuple[dict[str, int | None], list[Failure]]:
+    """Each file, with the place in `given` of the folder that it was found in."""
+    files: dict[str, tuple[str, int | None]] = {}
     errors = []
-    for source in given:
+    for place, source in enumerate(given):
         try:
-            for path in sources.expand(source):
-                paths.setdefault(os.path.realpath(path), path)  # named twice, a rank would count twice
+            is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(os.path.expanduser(source))
+            for path in sources.expand(source):  # named twice, a rank would count twice
+                files.setdefault(os.path.realpath(path), (path, place if is_folder else None))
         except InputError as error:
             errors.append(failure(error))
-    return list(paths.values()), errors
+    return dict(files.values()), errors
+
+
+def _of_earlier_runs(files: Mapping[str, int | None], outcomes: Mapping[str, FileOutcome]) -> dict[str, None]:
+    """In order. A file that the user named is always kept."""
+    folders: dict[int, dict[str, Recording]] = defaultdict(dict)
+    for path, folder in files.items():
+        if folder is not None and (recording := outcomes[path].recording):
+            folders[folder][path] = recording
+    return dict.fromkeys(path for recordings in folders.values() for path in sorted(of_earlier_runs(recordings)))
 
 
 def _run(

@@ -83,7 +83,10 @@ def job(folder, extra=(0, 0, 0, 0), hot=(0, 0, 0, 0)):
     for rank in range(4):
         kernels = [*MODEL, *[("aten::copy_", "cast", extra[rank], 0)] * bool(extra[rank])]
         kernels.append(("record_param_comms", "ncclDevKernel_AllReduce", 50 + max(own) - own[rank], 0))
-        run(kernels, hot=hot[rank], distributedInfo={"rank": rank, "world_size": 4}).save(folder / f"{rank}.json")
+        mhz = 1500 if hot[rank] else 1980
+        run(kernels, hot=hot[rank], mhz=mhz, distributedInfo={"rank": rank, "world_size": 4}).save(
+            folder / f"{rank}.json"
+        )
     return folder
 
 
@@ -112,7 +115,8 @@ def test_a_baseline_that_was_stored_still_measures_the_clock():
     """Launch sizes are stored as hashes, so a change to how they are made would part old baselines from new traces."""
     diff = graphprof.diff(STORED / "baseline-1.json", TRACES / "pair-hot.json.gz")
 
-    assert (diff.verdict, diff.warnings, {kernel.status for kernel in diff.kernels}) == ("same", (), {"kept"})
+    assert (diff.code_change_range[0], diff.warnings) == (approx(0, abs=0.01), ())
+    assert {kernel.status for kernel in diff.kernels} == {"kept"}
 
 
 def test_a_report_of_the_first_release_gives_what_it_can():
@@ -120,7 +124,8 @@ def test_a_report_of_the_first_release_gives_what_it_can():
 
     hot, slower = (graphprof.diff(old, TRACES / f"pair-{name}.json.gz") for name in ("hot", "upcast"))
 
-    assert (hot.verdict, slower.verdict, slower.code_change) == ("same", "slower", approx(0.44, abs=0.03))
+    assert hot.code_change_range[0] == approx(0, abs=0.01)
+    assert (slower.verdict, slower.code_change) == ("slower", approx(0.44, abs=0.03))
     assert [notice.code for notice in hot.warnings] == ["old_report"]
 
 
@@ -161,20 +166,21 @@ def test_the_cycles_of_one_process_pool_their_steps(tmp_path):
     assert (diff.verdict, diff.before.steps) == ("same", 6)
 
 
-@pytest.mark.parametrize("top_level", [{}, {"distributedInfo": {"rank": 0}}], ids=["no rank", "rank 0"])
-@pytest.mark.parametrize(
-    ("worker", "later_s", "warned"),
-    [("host_2", 60, True), ("host_1", 60, False), ("host_2", 0, False)],
-    ids=["another run", "another cycle", "a process beside it"],
-)
-def test_a_folder_that_was_recorded_into_twice_draws_a_warning(tmp_path, top_level, worker, later_s, warned):
-    first = run(baseTimeNanoseconds=10**18, **top_level).save(tmp_path / "host_1.1.pt.trace.json")
-    run(baseTimeNanoseconds=10**18 + later_s * 10**9, **top_level).save(tmp_path / f"{worker}.2.pt.trace.json")
+def test_a_slow_cycle_of_the_profiler_is_not_outvoted(tmp_path):
+    cycles = [run(kernels, mhz=1980) for kernels in (MODEL, MODEL, scaled("gemm", 1.5))]
+    paths = [cycle.save(tmp_path / f"host_1.{number}.pt.trace.json") for number, cycle in enumerate(cycles)]
 
-    messages = [each.message for each in graphprof.diff(first, tmp_path).warnings if each.code == "several_runs"]
+    assert graphprof.diff(paths[0], paths).step_change == approx(0.1)
 
-    assert len(messages) == warned
-    assert all(each.startswith(f"After seems to hold several runs: {first} ended") for each in messages)
+
+@pytest.mark.parametrize("as_folder", [True, False])
+def test_a_side_of_several_runs_draws_a_warning(tmp_path, as_folder):
+    first = run(baseTimeNanoseconds=10**18).save(tmp_path / "host_1.1.pt.trace.json")
+    second = run(baseTimeNanoseconds=10**18 + 60 * 10**9).save(tmp_path / "host_2.2.pt.trace.json")
+
+    notice = graphprof.diff(first, tmp_path if as_folder else [first, second]).warnings[0]
+
+    assert (notice.code, notice.message[:5], first.name in notice.message) == ("several_runs", "After", True)
 
 
 def test_what_cannot_be_compared_is_refused_by_name(samples):

@@ -12,6 +12,7 @@ import graphprof
 
 TRACES = Path(__file__).parents[2] / "traces"
 CAST = ("aten::copy_", "cast", 30, 0.8)  # 3% of the model
+COOL, HOT = {"mhz": 1980}, {"hot": 0.15, "mhz": 1500}
 
 
 def test_real_traces():
@@ -21,34 +22,49 @@ def test_real_traces():
     logged = graphprof.diff(base, TRACES / "pair-hot.json.gz", logs)
 
     assert (slower.verdict, slower.code_change, slower.ops[0].name) == ("slower", approx(0.44, abs=0.02), "aten::copy_")
-    assert (hot.verdict, hot.clock_source, hot.step_change) == ("same", "kernels", approx(0.14, abs=0.02))
+    assert (hot.verdict, hot.code_change_range) == ("inconclusive", approx((0, 0.14), abs=0.02))
     assert (logged.verdict, logged.clock_source, logged.errors) == ("same", "samples", ())
     assert (logged.before.mhz, logged.after.mhz < 1750) == (1980, True)
 
 
-@pytest.mark.parametrize(("cool", "hot"), [({}, {"hot": 0.15}), ({"mhz": 1980}, {"hot": 0.15, "mhz": 1500})])
-class TestAcrossClocks:
-    def test_a_hot_gpu_is_not_the_codes_fault(self, tmp_path, cool, hot):
-        diff = diffed(tmp_path, run(**cool), run(steps=20, **hot))
+def test_a_hot_gpu_is_not_the_codes_fault(tmp_path):
+    diff = diffed(tmp_path, run(**COOL), run(steps=20, **HOT))
 
-        assert (diff.verdict, diff.code_change) == ("same", approx(0, abs=0.002))
-        assert (diff.step_change, diff.clock_change) == (approx(0.138, abs=0.002), approx(0.138, abs=0.002))
-        assert [op.after_ns for op in diff.ops] == approx([op.before_ns for op in diff.ops], rel=0.002)
+    assert (diff.verdict, diff.code_change) == ("same", approx(0, abs=0.002))
+    assert (diff.step_change, diff.clock_change) == (approx(0.138, abs=0.002), approx(0.138, abs=0.002))
+    assert [op.after_ns for op in diff.ops] == approx([op.before_ns for op in diff.ops], rel=0.002)
 
-    def test_a_small_regression_shows_through_the_clock(self, tmp_path, cool, hot):
-        diff = diffed(tmp_path, run(**cool), run([*MODEL, CAST], **hot))
 
-        assert (diff.verdict, diff.code_change, diff.ops[0].name) == ("slower", approx(0.03, abs=0.002), "aten::copy_")
+def test_a_small_regression_shows_through_the_clock(tmp_path):
+    diff = diffed(tmp_path, run(**COOL), run([*MODEL, CAST], **HOT))
 
-    def test_a_regression_that_a_cooler_gpu_hides(self, tmp_path, cool, hot):
-        diff = diffed(tmp_path, run(**hot), run([*MODEL, CAST], **cool))
+    assert (diff.verdict, diff.code_change, diff.ops[0].name) == ("slower", approx(0.03, abs=0.002), "aten::copy_")
 
-        assert (diff.step_change < 0, diff.verdict, diff.code_change) == (True, "slower", approx(0.03, abs=0.002))
 
-    def test_the_clock_does_not_scale_the_hosts_time(self, tmp_path, cool, hot):
-        diff = diffed(tmp_path, run(pause=1000, **cool), run(pause=1000, **hot))
+def test_a_regression_that_a_cooler_gpu_hides(tmp_path):
+    diff = diffed(tmp_path, run(**HOT), run([*MODEL, CAST], **COOL))
 
-        assert (diff.verdict, diff.code_change) == ("same", approx(0, abs=0.002))
+    assert (diff.step_change < 0, diff.verdict, diff.code_change) == (True, "slower", approx(0.03, abs=0.002))
+
+
+def test_the_clock_does_not_scale_the_hosts_time(tmp_path):
+    diff = diffed(tmp_path, run(pause=1000, **COOL), run(pause=1000, **HOT))
+
+    assert (diff.verdict, diff.code_change) == ("same", approx(0, abs=0.002))
+
+
+def test_with_no_clock_record_a_slowdown_of_all_kernels_may_be_the_codes(tmp_path):
+    alike, with_more = (diffed(tmp_path, run(), run(kernels, hot=0.15)) for kernels in (MODEL, [*MODEL, CAST]))
+
+    assert (alike.verdict, alike.code_change_range) == ("inconclusive", approx((0, 0.138), abs=0.002))
+    assert (with_more.verdict, with_more.code_change) == ("slower", approx(0.03, abs=0.002))
+    assert diffed(tmp_path, run(), run(hot=0.02)).verdict == "same"
+
+
+def test_under_a_power_cap_equal_samples_excuse_only_a_little(tmp_path):
+    verdicts = [diffed(tmp_path, run(**HOT), run(hot=hot, mhz=1500)).verdict for hot in (0.19, 0.28)]
+
+    assert verdicts == ["same", "inconclusive"]
 
 
 def test_a_step_that_waits_for_the_host_gains_nothing_from_the_clock(tmp_path):
@@ -59,6 +75,7 @@ def test_a_step_that_waits_for_the_host_gains_nothing_from_the_clock(tmp_path):
                 for op, name, length, follows in MODEL:
                     program.kernel(name, length * (1 + hot * follows), op=op)
                     program.wait(1000)
+        program.clock(lambda ms: 1500 if hot else 1980)
         return program
 
     diff = diffed(tmp_path, host_bound(0), host_bound(0.3))
@@ -175,18 +192,28 @@ def test_a_change_inside_the_spread_is_the_same(tmp_path):
 
 
 def test_a_large_change_inside_wide_noise_is_not_the_same(tmp_path):
-    def uneven(lengths, unprofiled_ns):
-        program = Program(graphprof={"unprofiled_step_ns": unprofiled_ns})
+    def uneven(lengths):
+        program = Program()
         for number, length in enumerate(lengths):
             with program.inside(f"ProfilerStep#{number}"):
                 program.kernel("gemm", length)
         program.clock(lambda ms: 1980)
         return program
 
-    diff = diffed(tmp_path, uneven([1120, 1170, 1240, 1180], 1_000_000), uneven([1140, 1110, 980, 930], 900_000))
+    diff = diffed(tmp_path, uneven([1120, 1170, 1240, 1180]), uneven([1140, 1110, 980, 930]))
 
     assert (diff.verdict, "Record more steps" in diff.headline) == ("inconclusive", True)
-    assert diff.headline.endswith("With no profiler running, a whole step went from 1 ms to 900 us (-10.0%).")
+
+
+def test_more_steps_narrow_the_noise(tmp_path):
+    few, many = (
+        diffed(
+            tmp_path, run(steps=steps, jitter=0.1, **COOL), run([*MODEL, CAST], steps=steps, jitter=0.1, seed=1, **COOL)
+        )
+        for steps in (12, 400)
+    )
+
+    assert (few.verdict, many.verdict, many.code_change) == ("same", "slower", approx(0.03, abs=0.01))
 
 
 def test_too_few_steps_are_inconclusive(tmp_path):
@@ -196,11 +223,24 @@ def test_too_few_steps_are_inconclusive(tmp_path):
     assert "has 2 steps" in diff.headline
 
 
-def test_a_rare_slow_step_is_mentioned(tmp_path):
-    uneven = Program()
-    for number in range(12):
-        with uneven.inside(f"ProfilerStep#{number}"):
-            for op, name, length, _ in [*MODEL, *[("aten::add_", "adam", 2000, 0)] * (number % 6 == 5)]:
-                uneven.kernel(name, length, op=op)
+def test_copies_that_come_to_overlap_are_what_moved():
+    diff = graphprof.diff(TRACES / "pairs/uploads-before.json.gz", TRACES / "pairs/uploads-after.json.gz")
 
-    assert [notice.code for notice in diffed(tmp_path, run(), uneven).warnings] == ["uneven_steps"]
+    assert diff.headline.endswith("What moved most: copies that overlap no kernel -1.19 ms.")
+
+
+def test_a_decode_loop_that_lost_its_syncs_is_faster():
+    diff = graphprof.diff(TRACES / "pairs/tokens-before.json.gz", TRACES / "pairs/tokens-after.json.gz")
+
+    assert (diff.verdict, diff.step_change) == ("faster", approx(-0.69, abs=0.02))
+
+
+def test_one_step_is_never_set_against_a_whole_trace(tmp_path):
+    unmarked = Program()
+    for number in range(12):
+        unmarked.kernel(f"kernel{number}", 500)
+
+    diff = diffed(tmp_path, run(), unmarked)
+
+    assert (diff.verdict, diff.step_change) == ("inconclusive", approx(-0.5))
+    assert diff.headline.endswith("The whole time went from 12 ms to 6 ms (-50.0%).")
