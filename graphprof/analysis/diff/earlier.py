@@ -24,21 +24,8 @@ def with_kinds(stored: TypicalStep, device: DeviceReport) -> TypicalStep:
     typical = []
     for kind in kinds:
         is_stored = not kind.odd and sum(each.odd is None for each in kinds) == 1
-        spread, jitter = spread_and_jitter(lengths[kind.rows])
-        typical.append(
-            replace(
-                stored if is_stored else blend([(lengths[kind.rows].mean() / stored.length_ns, stored)]),
-                steps=len(steps),
-                spread_ns=spread,
-                jitter_ns=jitter,
-                kind=kind.kind,
-                phase=kind.phase,
-                cycle=kind.cycle,
-                odd=kind.odd,
-                count=len(kind.rows),
-                bursts=kind.bursts,
-            )
-        )
+        step = stored if is_stored else blend([(lengths[kind.rows].mean() / stored.length_ns, stored)])
+        typical.append(kind.labelled(replace(step, steps=len(steps)), lengths))
     return replace(typical[0], others=tuple(typical[1:]))
 
 

@@ -1,11 +1,13 @@
 """Sorts a GPU's steps into kinds, so that each kind has a mean that is worth comparing."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from graphprof.results.typical_step import Oddness, StepKind
+from graphprof.analysis.diff.spread import spread_and_jitter
+from graphprof.results.typical_step import Oddness, StepKind, TypicalStep
 from graphprof.trace.model import Floats, Ints, Mask
 
 MIN_STEPS = 3  # with fewer, one odd step cannot be told from the usual one, nor a cycle from two stalls
@@ -26,9 +28,20 @@ class Kind(NamedTuple):
     cycle: tuple[int, int]
     odd: Oddness | None
 
-    @property
-    def bursts(self) -> int:
-        return 1 + int(np.count_nonzero(np.diff(self.rows) > 1))
+    def labelled(self, step: TypicalStep, lengths: Ints) -> TypicalStep:
+        """`step` as the mean of this kind. `lengths` are those of all steps."""
+        spread, jitter = spread_and_jitter(lengths[self.rows])
+        return replace(
+            step,
+            spread_ns=spread,
+            jitter_ns=jitter,
+            kind=self.kind,
+            phase=self.phase,
+            cycle=self.cycle,
+            odd=self.odd,
+            count=len(self.rows),
+            bursts=1 + int(np.count_nonzero(np.diff(self.rows) > 1)),
+        )
 
 
 def sort_steps(lengths: Ints, phases: Sequence[str | None]) -> list[Kind]:

@@ -9,7 +9,7 @@ from graphprof.analysis.base.device import Device
 from graphprof.analysis.base.hashing import mix
 from graphprof.analysis.base.host import spans
 from graphprof.analysis.diff.kinds import Kind, sort_steps
-from graphprof.analysis.diff.spread import spread, spread_and_jitter
+from graphprof.analysis.diff.spread import spread
 from graphprof.analysis.throttling.samples import NVML_LAG_NS, kernel_mhz
 from graphprof.analysis.totals import Totals
 from graphprof.results.busy import IN_REPLAY
@@ -54,16 +54,15 @@ def _of_kind(totals: Totals, steps: Intervals, lengths: Ints, kind: Kind, counte
     rows = np.flatnonzero(time.holds(device.work.start) & ~device.probes)
     parts = _parts(totals, time)
     calls = _launch_calls(device, rows)
-    deviation, jitter = spread_and_jitter(lengths[kind.rows])
-    return TypicalStep(
+    step = TypicalStep(
         device=device.id,
         steps=counted,
         length_ns=max(round(time.total / samples), 1),
         parts_ns=FrozenMap({key: round(ns / samples) for key, part in parts.items() if (ns := part.total)}),
         kernels=_kernels(device, rows, samples),
         mean_ns=round(lengths[len(lengths) > 1 :].mean()),
-        spread_ns=deviation,
-        jitter_ns=jitter,
+        spread_ns=0,
+        jitter_ns=0,
         gpu_bound_share=round(_gpu_bound_share(totals, steps[chosen], time), 4),
         inferred=bool(counted) and totals.diagnosis.steps.inferred,
         launch_call_ns=(round(np.median(calls)) or None) if len(calls) >= MIN_LAUNCH_CALLS else None,
@@ -72,13 +71,8 @@ def _of_kind(totals: Totals, steps: Intervals, lengths: Ints, kind: Kind, counte
         capped=_is_capped(totals, time),
         slowdown=_slowdown(totals, time),
         sketch=_sketch(device, parts, steps[by_length[len(by_length) // 2 :][:1]] & window) if drawn else (),
-        kind=kind.kind,
-        phase=kind.phase,
-        cycle=kind.cycle,
-        odd=kind.odd,
-        count=len(kind.rows),
-        bursts=kind.bursts,
     )
+    return kind.labelled(step, lengths)
 
 
 def _parts(totals: Totals, time: Intervals) -> dict[str, Intervals]:
