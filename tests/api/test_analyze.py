@@ -114,7 +114,7 @@ def test_a_real_cpu_profile_says_why_it_has_no_gpu_work():
     ("limits", "code"),
     [
         ("throttle,graph_hidden", 1),
-        ("throttle", 0),
+        ("throttle", 3),
         ("graph_hidden=95", 0),
         ("queued=0", 1),
         ("heat", 2),
