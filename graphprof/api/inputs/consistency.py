@@ -9,6 +9,7 @@ from typing import Any
 from graphprof.results.causes import BY_KEY, GAP_CAUSES, HOST_CAUSES
 from graphprof.results.report import DeviceReport, Report, TraceReport
 from graphprof.results.typical_step import TypicalStep
+from graphprof.trace.model import Notice
 
 MAX_NUMBER = 1 << 63  # the analysis works in int64
 
@@ -20,7 +21,7 @@ _LEAST = {
     **dict.fromkeys(("excluded_ns", "total_ns", "gpu_ns", "cost_ns", "kernels", "parts_ns", "sketch"), 0),
     "slowdown": -0.999,
 }
-_NAMES_OF_OURS = ("kind", "cause", "host_cause", "code")  # views print these as they are
+_NAMES_OF_OURS = ("kind", "cause", "host_cause")  # views print these as they are
 _NAME = re.compile(r"[a-z0-9_]+")
 _KEYS_OF_MAPS = {"gap_ns": GAP_CAUSES, "host_ns": HOST_CAUSES, "parts_ns": tuple(BY_KEY)}
 
@@ -64,6 +65,8 @@ def _check(value: Any, key: str, where: str, trace: TraceReport) -> None:
 def _record_fault(record: Any) -> str | None:
     if getattr(record, "end_ns", math.inf) < getattr(record, "start_ns", -math.inf):
         return "it ends before it starts"
+    if isinstance(record, Notice) and not _NAME.fullmatch(record.code):  # a fix has a `code` too, which is Python
+        return f"{record.code!r} is not a name that graphprof gives"
     if isinstance(record, DeviceReport):
         if record.busy_ns + sum(record.gap_ns.values()) != record.span_ns:
             return "its busy time and gaps do not add up to its span"
