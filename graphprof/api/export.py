@@ -102,8 +102,8 @@ def write_trace(
 @contextlib.contextmanager
 def _events(trace: Trace) -> Iterator[tuple[Iterable[Entry], Callable[[], dict[str, bytes]]]]:
     """The trace's events, less an earlier overlay, and a way to get its top-level keys once they have been read."""
-    if trace.format == "nsys" or not os.path.isfile(trace.path):
-        if trace.format != "nsys":
+    if not trace.is_chrome_json or not os.path.isfile(trace.path):
+        if trace.is_chrome_json:
             message = (
                 f"{trace.path} cannot be read again, so the export has only the events and fields that were analysed."
             )

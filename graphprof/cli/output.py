@@ -21,7 +21,7 @@ BAD_INPUT = 2
 PROGRESS_AFTER_S = 0.5
 
 # `--html *.json.gz`, with the page's name forgotten, would otherwise replace the first trace.
-_INPUT_NAMES = (".json", ".gz", ".zst", ".sqlite", ".csv", ".nsys-rep", ".pb", ".pftrace", ".perfetto-trace")
+_INPUT_NAMES = (".json", ".gz", ".zst", ".sqlite", ".db", ".csv", ".nsys-rep", ".pb", ".pftrace", ".perfetto-trace")
 
 
 def _page_name(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from graphprof.export.events import Entry, Track, made, title
+from graphprof.trace import roles
 from graphprof.trace.chrome.metadata import SOURCE_FORMAT_KEY
 from graphprof.trace.model import Direction, GpuProperties, HostKind, Ints, Pinning, Trace, WorkKind
 
@@ -35,6 +36,8 @@ _CHUNK = 65_536
 
 def events(trace: Trace) -> Iterator[Entry]:
     work, calls, host, names = trace.work, trace.calls, trace.host, trace.names
+    # Kernels that copy or fill, which would be read back as copies if they had torch's own category.
+    blits = {code for code, name in enumerate(names) if roles.of_name(name, roles.NOT_KERNELS)}
     streams: dict[tuple[int, int], Track] = {}
     columns = (work.start, work.end, work.name, work.kind, work.device, work.stream, work.correlation, work.graph)
     for start, end, name, kind, device, stream, correlation, graph, *more in _rows(
@@ -47,7 +50,8 @@ def events(trace: Trace) -> Iterator[Entry]:
             yield title("thread", track, f"stream {stream}")
         args = {"device": device, "stream": stream, "correlation": correlation} | _work_args(trace, kind, graph, *more)
         start, end = (time - trace.gpu_shift_ns.get(device, 0) for time in (start, end))  # as the original had them
-        yield made("X", _WORK[kind], names[name], streams[device, stream], start, end, args)
+        category = "blit_kernel" if kind == WorkKind.KERNEL and name in blits else _WORK[kind]
+        yield made("X", category, names[name], streams[device, stream], start, end, args)
     threads = [_track(thread) for thread in trace.threads]
     shapes = [inputs.shapes for inputs in trace.details.distinct_inputs]
     columns_of_ops = (

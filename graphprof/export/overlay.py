@@ -53,7 +53,7 @@ def is_from_log(clock: ClockLog) -> bool:
 
 
 def stores_clocks(trace: Trace) -> bool:
-    return trace.format in ("kineto", "nsys")
+    return trace.format == "kineto" or not trace.is_chrome_json
 
 
 def marked(name: str, inferred: bool) -> str:

@@ -279,5 +279,9 @@ class Trace:
         return self.exported_from or self.format
 
     @property
+    def is_chrome_json(self) -> bool:
+        return self.format in ("kineto", "jax", "paddle")
+
+    @property
     def device_names(self) -> dict[int, str]:
         return {device: gpu.name for device, gpu in self.gpus.items() if gpu.name}

@@ -1,11 +1,7 @@
 """Nsight Systems' sqlite export. Any table, and most columns, may be absent."""
 
-import contextlib
 import re
-import sqlite3
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +10,11 @@ from graphprof.common.units import count
 from graphprof.trace.apis import plain_call
 from graphprof.trace.columns import Interner, Tables, node_numbers
 from graphprof.trace.corrections.checked import checked
-from graphprof.trace.files.database import Database
+from graphprof.trace.files.database import Database, opened_database
 from graphprof.trace.files.limits import Refusal
 from graphprof.trace.files.source import Progress, Source
 from graphprof.trace.model import GpuProperties, HostKind, Ints, Notice, Pinning, Trace, WorkKind
+from graphprof.trace.ranges import add_ranges
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
 _WORK = {  # table -> kind, and the columns that give its name and size
@@ -55,32 +52,12 @@ _GPU_COLUMNS = ["id", "name", "smCount", "computeMajor", "computeMinor", "totalM
 
 _ID_BITS = 24  # a global id is machine, process and thread, the last two of this width
 _ID_MASK = (1 << _ID_BITS) - 1
-_TORCH_OP = re.compile(r", (?:seq|op_id|sizes|input_op_ids) = ")  # what torch's emit_nvtx appends to an op's name
-_SEQUENCE = re.compile(r", seq = (\d{1,18})")
-_SIZES = re.compile(r", sizes = (\[.*?\])(?:, [a-z_]+ = |$)")
 _LOSS = re.compile(r"(?=.*\b(?:CUDA|CUPTI)\b).*\b(?:dropped|lost)\b")
 
 
 def read(path: str, source: Source, progress: Progress | None) -> Trace:
-    try:
-        with _on_disk(path, source) as file, contextlib.closing(Database(file, progress)) as database:
-            return checked(_Reader(database).read(path))
-    except sqlite3.Error as error:
-        raise Refusal(f"it is a damaged sqlite file ({error}); export it again with `nsys export`") from None
-    except OSError as error:
-        raise Refusal(f"it could not be unpacked to {tempfile.gettempdir()}: {error.strerror}") from None
-
-
-@contextlib.contextmanager
-def _on_disk(path: str, source: Source) -> Iterator[Path]:
-    if not source.packed and Path(path).is_file():
-        yield Path(path)
-        return
-    with tempfile.TemporaryDirectory(prefix="graphprof-") as folder:
-        copy = Path(folder, "trace.sqlite")
-        with copy.open("wb") as file:
-            file.writelines(source)
-        yield copy
+    with opened_database(path, source, progress, "export it again with `nsys export`") as database:
+        return checked(_Reader(database).read(path))
 
 
 class _Reader:
@@ -94,7 +71,7 @@ class _Reader:
     def read(self, path: str) -> Trace:
         database = self._database
         if not database.has("StringIds") or not any(table.startswith(_OWN_TABLES) for table in database.tables):
-            raise Refusal("it is a sqlite file, but not one that `nsys export --type sqlite` wrote")
+            raise Refusal("it is a sqlite file, but not one that `nsys export --type sqlite` or rocprofv3 wrote")
         actual = {table: database.version_of(table) for table in (*_WORK, *_CALLS, *_HOST, _NVTX)}
         database.expect(list(actual.values()))
         gpus = self._place_devices([actual[table] for table in _WORK])
@@ -132,8 +109,7 @@ class _Reader:
     def _refuse_if_unread(self, has_events: bool) -> None:
         """For a file in which no GPU work was found."""
         database = self._database
-        if database.damaged and not has_events:
-            raise sqlite3.DatabaseError("no event is readable")
+        database.check_any_read()
         for table in sorted(filter(_KERNEL_TABLE.fullmatch, database.tables)):
             if not database.damaged and database.has_rows(table):
                 raise Refusal(f"its kernels are in the table {table}, in a form that graphprof cannot read")
@@ -211,20 +187,8 @@ class _Reader:
             ranges = [row for row in rows if row[1]]  # marks and unclosed ranges have no end
             if ranges:
                 start, end, thread = np.array([row[:3] for row in ranges], np.int64).T
-                labels = [self._label(str(text or self._string(key))) for *_, key, text in ranges]
-                columns = dict(zip(("name", "kind", "inputs", "sequence"), np.array(labels).T, strict=True))
-                self._tables.host.add(start, end - start, thread=self._threads(thread), **columns)
-
-    def _label(self, text: str) -> tuple[int, int, int, int]:
-        names = self._tables.names
-        suffix = _TORCH_OP.search(text)
-        if not suffix:
-            return names[text], HostKind.ANNOTATION, -1, -1
-        name = text[: suffix.start()]
-        sizes, sequence = _SIZES.search(text), _SEQUENCE.search(text)
-        kind = HostKind.OP if "::" in name else HostKind.ANNOTATION
-        inputs = self._tables.inputs[sizes[1].encode(), b"", b"", b""] if sizes else -1
-        return names[name], kind, inputs, int(sequence[1]) if sequence else -1
+                texts = [str(text or self._string(key)) for *_, key, text in ranges]
+                add_ranges(self._tables, start, end, self._threads(thread), texts)
 
     def _string(self, key: int) -> str:
         return str(self._strings.get(key, "unknown"))
@@ -247,10 +211,7 @@ class _Reader:
         if losses:
             message = f"Nsight Systems reported lost records {count(len(losses), 'time')}: {losses[0][:200]}"
             notices.append(Notice("dropped_events", message))
-        if damaged := self._database.damaged:
-            message = f"The database is cut off or corrupt, so {count(len(damaged), 'table')} could not be read in full"
-            notices.append(Notice("truncated", f"{message} ({', '.join(sorted(damaged))}). Export it again."))
-        return notices
+        return notices + self._database.notices("Export it again.")
 
 
 def _pinning(copy_kind: Ints, source_kind: Ints, target_kind: Ints) -> Ints:

@@ -3,12 +3,14 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from importlib import import_module
 
 import msgspec
 
 from graphprof.trace.chrome import reader
 from graphprof.trace.chrome.parsing.stream import EventStream
-from graphprof.trace.files.content import JSON_START, SQLITE_MAGIC
+from graphprof.trace.files.content import JSON_START
+from graphprof.trace.files.formats import NSYS, SQLITE_MAGIC, format_of
 from graphprof.trace.files.limits import Refusal
 from graphprof.trace.files.source import Progress, Source, StrPath, opened
 from graphprof.trace.model import Trace
@@ -28,10 +30,9 @@ def read_trace(path: StrPath, *, progress: Progress | None = None, second_core: 
 def read_source(path: StrPath, source: Source, *, progress: Progress | None = None, second_core: bool = False) -> Trace:
     """As `read_trace`, inside the block that opened the file."""
     name = os.fspath(path)
-    if source.head.startswith(SQLITE_MAGIC):
-        from graphprof.trace import nsys
-
-        return nsys.read(name, source, progress)
+    # The reader of Nsight Systems says what is wrong with a database of no known kind.
+    if found := format_of(source) or (NSYS if source.head.startswith(SQLITE_MAGIC) else None):
+        return import_module(f"graphprof.trace.{found.reader}").read(name, source, progress)
     with _explained(name, source):
         return reader.read(name, source, second_core)
 
@@ -79,7 +80,7 @@ class OriginalEvents:
 def original_events(path: StrPath) -> Iterator[OriginalEvents]:
     """Every event of a Chrome-JSON trace, repaired where it must be. Raises InputError."""
     with opened(path) as source:
-        if source.head.startswith(SQLITE_MAGIC):
-            raise Refusal("it is a database, not a Chrome trace")
+        if format_of(source):
+            raise Refusal("it is not a Chrome trace")
         with _explained(os.fspath(path), source):
             yield OriginalEvents(EventStream(source))

@@ -47,12 +47,13 @@ HOST: Rules = {
     HostRole.PROBE: f"^{PROBE_MARK}$",
     HostRole.MODULE: r"^nn\.Module: ",
     HostRole.BACKWARD: r"^autograd::engine::evaluate_function",
-    HostRole.GC: f"^({GC_MARK}|<built-in function collect>)$",
+    HostRole.GC: f"^({GC_MARK}|<built-in function collect>|gc collect)$",
     # torch times the recording of its CUDA graphs as it does its compiler's passes, but that compiles nothing.
     HostRole.COMPILE: (
         rf"^{COMPILE_MARK}$|^(?!CUDAGraph|cudagraph).*\(dynamo_timed\)$"
         r"|(_dynamo/convert_frame\.py\(\d+\): _compile|triton/compiler/compiler\.py\(\d+\): compile"
         r"|triton/runtime/autotuner\.py\(\d+\): _bench|triton_heuristics\.py\(\d+\): autotune_to_one_config)$"
+        r"|compiler\.py:\d+ (backend_compile\w*|compile_or_get_cached)$"  # JAX
     ),
     HostRole.BOOKKEEPING: r"^ProfilerStep#|^graphprof::|^## Call CompiledFxGraph|^CUDAGraph|\(dynamo_timed\)$",
 }

@@ -263,7 +263,7 @@ class TestNsightSystems:
         ("t.json", b'{"schema": "1.1", "nodes": []}', "execution trace"),
         ("t.json", b"NVIDIA Tegra Profiler Report 2026@4", "nsys export --type sqlite"),
         ("t.nsys-rep", b"\0\1", "nsys export --type sqlite"),
-        ("t.bin", b"\x0a\xa1\xf0\x08\x12\x0e/host:metadata", "xspace_to_tool_data"),
+        ("t.bin", b"\x0a\xa1\xf0\x08\x12\x0e/host:metadata", "an XLA profile, but cut off"),
         ("t.bin", b"\x0a\x051.0.2\x10\x00", "export_chrome_tracing"),
         ("t.pftrace", b"\x0a\x00", "traceconv json"),
         ("t.json.xz", lzma.compress(b"{}"), "xz -dc"),
@@ -304,6 +304,7 @@ def test_a_folder_scan_finds_traces_even_damaged_ones(tmp_path, samples):
         "empty.json": b"",
         "login.json": b"<html>",
         "lone.nsys-rep": b"?",
+        "lone.xplane.pb": b"\x0a",
         "run.sqlite": export(tmp_path / "run.sqlite", OSRT_API=[on_host(1, 2)]).read_bytes(),
         "vm.trace.json.gz": b"",
         "died.pt.trace.json.zst": b"",
@@ -317,7 +318,6 @@ def test_a_folder_scan_finds_traces_even_damaged_ones(tmp_path, samples):
         "report.json": json.dumps(graphprof.analyze(samples / "quadrants-graph.json.gz").to_dict()).encode(),
         "run.nsys-rep": b"?",
         "perfetto_trace.json.gz": gzip.compress(text(steps(1))),
-        "vm.xplane.pb": b"\x0a",
     }
     for name, content in (traces | others).items():
         (tmp_path / name).write_bytes(content)

@@ -85,10 +85,21 @@ class ProgramTraits:
         return "Record with graphprof.session()" if self.fits_session else "Start the program with `graphprof run`"
 
     @property
+    def is_rocprof(self) -> bool:
+        return self._trace.profiler in ("rocprofv3", "rocpd")
+
+    @property
+    def how_to_record_launches(self) -> str:
+        """As the start of a sentence."""
+        return "Record with `rocprofv3 --runtime-trace`" if self.is_rocprof else "Record both CPU and GPU activity"
+
+    @property
     def how_to_see_the_code(self) -> str:
         """A sentence to add to a remedy that could name no source line, or nothing where there is no more to get."""
         if self.has_stacks:
             return ""
         if self.is_torch and self._trace.profiler == "kineto":
             return " Record with with_stack=True to see the line."
+        if self.is_rocprof:
+            return " A ROCTx range around the code would name it."
         return " An NVTX range around the code would name it." if self._trace.profiler == "nsys" else ""

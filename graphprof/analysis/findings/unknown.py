@@ -8,11 +8,12 @@ from graphprof.results.report import Finding
 def find(totals: Totals) -> Finding | None:
     if not is_notable(totals.report, "unknown"):
         return None
+    device = totals.diagnosis.device
     return gap_finding(
         totals,
         "unknown",
         "The trace does not say why the GPU was idle: launch calls or GPU records around these gaps are missing.",
         "The warning says what the trace lacks."
-        if totals.diagnosis.device.trace.holes or totals.diagnosis.partial.count
-        else "Record both CPU and GPU activity, over a shorter window.",
+        if device.trace.holes or totals.diagnosis.partial.count
+        else f"{device.traits.how_to_record_launches}, over a shorter window.",
     )

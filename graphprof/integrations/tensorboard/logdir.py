@@ -12,7 +12,7 @@ from graphprof.trace.files.content import Content, content_at, looks_like_trace
 from graphprof.trace.files.source import unpacked_name
 
 # Only these are opened: a logdir may hold a great many images and checkpoints.
-_NAMES = (".json", ".sqlite")
+_NAMES = (".json", ".sqlite", ".xplane.pb", "_results.db")
 # torch stamps a name with the time since 1970: 13 digits of ms in old releases, 19 of ns in new ones.
 _STAMP_LENGTHS = (13, 19)
 _DIGITS_OF_SECONDS = 10

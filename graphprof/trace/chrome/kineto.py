@@ -30,7 +30,9 @@ _WORK = {
     "gpu_memset": WorkKind.MEMSET,
     "memset": WorkKind.MEMSET,
     "mtia_ccp_events": WorkKind.KERNEL,
-    "gpu_graph": WorkKind.GRAPH,  # from `graphprof export` of an Nsight Systems trace, as is "os_runtime"
+    # These two and "os_runtime" come from `graphprof export` of a trace that was not JSON.
+    "gpu_graph": WorkKind.GRAPH,
+    "blit_kernel": WorkKind.KERNEL,
 }
 _CALLS = re.compile(r"runtime|(?!os_)\w+_(runtime|driver)")  # cuda, xpu, mtia, privateuse1
 # These are drawn on a device's rows, but are not work.
@@ -102,7 +104,7 @@ class KinetoDialect(Dialect):
         if ph in NOT_SLICES or (category == "mtia_ccp_events" and name in _MTIA_SIGNALS):
             return LabelRow()
         if category in _WORK:
-            is_kernel = _WORK[category] == WorkKind.KERNEL
+            is_kernel = _WORK[category] == WorkKind.KERNEL and category != "blit_kernel"
             return self.work_row(
                 roles.of_name(text(name), roles.NOT_KERNELS) if is_kernel else _WORK[category], text(name), pid, tid
             )

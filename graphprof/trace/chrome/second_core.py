@@ -18,6 +18,7 @@ from graphprof.trace.chrome.dialect import Dialect
 from graphprof.trace.chrome.dialects import dialect_of
 from graphprof.trace.chrome.parsing.damage import Damage
 from graphprof.trace.chrome.parsing.stream import EventStream
+from graphprof.trace.files.formats import format_of
 from graphprof.trace.files.source import Source, opened
 
 _READER_SHARE = 0.535  # the helper has to unpack the reader's part too
@@ -75,6 +76,8 @@ def serve(path: str, early: bool) -> None:
     keep_freed_memory()
     gc.disable()  # it ends soon, and its events hold no cycles
     with opened(path) as source:
+        if format_of(source):  # it was started before the file's format was known
+            return
         stream = EventStream(source)
         dialect, _ = dialect_of(stream)
         if not dialect.splits:

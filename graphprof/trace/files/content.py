@@ -5,16 +5,18 @@ import re
 from enum import Enum, auto
 
 from graphprof.common.errors import InputError
+from graphprof.trace.files.formats import SNIFF_BYTES, format_of
 from graphprof.trace.files.source import Source, StrPath, opened, unpacked_name
 
-SQLITE_MAGIC = b"SQLite format 3\0"
 JSON_START = re.compile(rb'\s*(?:\{\s*(?:["}]|\Z)|\[\s*(?:[{\[\]]|\Z))')
 EXPORT_KEY = "graphprof_export"  # the first key of a Chrome trace that `graphprof export` wrote
 
 _REPORT_KEY = re.compile(rb'"(?:schema_version|traces)"\s*:')
 _EXPORT_START = re.compile(rb'\s*\{\s*"%b"\s*:' % EXPORT_KEY.encode())
 _TRACE_KEY = re.compile(rb'"(?:traceEvents|schemaVersion|deviceProperties|baseTimeNanoseconds|ph)"\s*:')
-_SNIFF_BYTES = 1 << 18  # a user's own metadata may come before any key that tells
+# How a file's name ends, and how the name ends of a fuller file that the same run may have left beside it.
+_TWINS = {".trace.json": ".xplane.pb", "_results.json": "_results.db", ".nsys-rep": ".sqlite"}
+_NAMES_OF_TRACES = (".trace.json", ".xplane.pb", ".nsys-rep")
 
 
 class Content(Enum):
@@ -27,14 +29,14 @@ class Content(Enum):
 
 def content_of(source: Source) -> Content:
     """The source can still be read afterwards."""
-    if source.head.startswith(SQLITE_MAGIC):
-        return Content.TRACE if b"StringIds" in source.peek_text(_SNIFF_BYTES) else Content.OTHER
+    if format_of(source):
+        return Content.TRACE
     head = source.text_head
     if not JSON_START.match(head):
         return Content.OTHER
     if _EXPORT_START.match(head):
         return Content.EXPORT
-    start = head if _TRACE_KEY.search(head) else source.peek_text(_SNIFF_BYTES)
+    start = head if _TRACE_KEY.search(head) else source.peek_text(SNIFF_BYTES)
     if _TRACE_KEY.search(start):
         return Content.TRACE
     return Content.SAVED_REPORT if _REPORT_KEY.search(start) else Content.OTHER_JSON
@@ -57,14 +59,19 @@ def looks_like_trace(path: StrPath) -> bool:
     if not os.path.isfile(path) or name.startswith("."):
         return False
     if name == "perfetto_trace.json":  # JAX's copy of the trace beside it
-        return not any(
-            unpacked_name(other).endswith(".trace.json") for other in os.listdir(os.path.dirname(path) or ".")
-        )
-    if name.endswith(".nsys-rep"):
-        return not os.path.exists(os.path.splitext(path)[0] + ".sqlite")
-    if name.endswith(".trace.json"):
+        others = map(unpacked_name, os.listdir(os.path.dirname(path) or "."))
+        return not any(other.endswith((".trace.json", ".xplane.pb")) for other in others)
+    if _has_twin(os.fspath(path)):
+        return False
+    if name.endswith(_NAMES_OF_TRACES):
         return True
     content = content_at(path)
     return content in (Content.TRACE, Content.EXPORT) or (
         content == Content.OTHER and name.endswith((".json", ".sqlite"))
     )
+
+
+def _has_twin(path: str) -> bool:
+    plain = path.removesuffix(".gz").removesuffix(".zst")
+    twins = (plain.removesuffix(own) + other for own, other in _TWINS.items() if plain.endswith(own))
+    return any(content_at(twin + packed) == Content.TRACE for twin in twins for packed in ("", ".gz", ".zst"))

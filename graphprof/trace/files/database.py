@@ -3,16 +3,20 @@
 import contextlib
 import re
 import sqlite3
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphprof.trace.files.source import Progress
-from graphprof.trace.model import Ints
+from graphprof.common.units import count
+from graphprof.trace.files import limits
+from graphprof.trace.files.source import Progress, Source
+from graphprof.trace.model import Ints, Notice
 
 _BATCH_ROWS = 20_000
+_STEPS_A_CHECK = 100_000  # of sqlite's virtual machine: about a millisecond
 _SUFFIX = r"(?:_[Vv](\d{1,3}))?"
 
 Rows = list[tuple[Any, ...]]
@@ -27,6 +31,8 @@ class Database:
         self._progress = progress
         self._expected = self._done = 0
         self._connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
+        self._steps_left = limits.MAX_SQL_STEPS_A_BYTE * self._size
+        self._connection.set_progress_handler(self._is_over_limit, _STEPS_A_CHECK)
         self._connection.text_factory = lambda text: text.decode(errors="replace")
         try:
             self._connection.execute("PRAGMA writable_schema = ON")  # else sqlite refuses a cut file outright
@@ -37,6 +43,20 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
+
+    def _is_over_limit(self) -> bool:
+        self._steps_left -= _STEPS_A_CHECK
+        return self._steps_left < 0
+
+    def check_any_read(self) -> None:
+        if self.damaged and not self._done:
+            raise sqlite3.DatabaseError("no event is readable")
+
+    def notices(self, remedy: str) -> list[Notice]:
+        message = (
+            f"The database is cut off or corrupt, so {count(len(self.damaged), 'table')} could not be read in full"
+        )
+        return [Notice("truncated", f"{message} ({', '.join(sorted(self.damaged))}). {remedy}")] if self.damaged else []
 
     def has(self, table: str) -> bool:
         return table in self.tables
@@ -53,7 +73,9 @@ class Database:
         """Name the large tables, whose rows stand for the file's bytes in the progress reports."""
         for table in filter(self.has, tables if self._progress else ()):
             with contextlib.suppress(sqlite3.Error):
-                self._expected += self._connection.execute(f"SELECT max(rowid) FROM {table}").fetchone()[0] or 0
+                self._expected += (
+                    self._connection.execute(f"SELECT max(rowid) FROM {_quoted(table)}").fetchone()[0] or 0
+                )
 
     def rows(self, table: str, columns: Sequence[str]) -> Rows:
         return [row for rows in self._select(table, (), columns) for row in rows]
@@ -91,12 +113,41 @@ class Database:
                     yield rows
                     rows = []
         except (sqlite3.DatabaseError, UnicodeDecodeError):
+            if self._steps_left < 0:
+                raise limits.Refusal(f"reading its {table} takes far more work than its size explains") from None
             self.damaged.add(table)
         if rows:
             yield rows
 
 
-_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
+_TABLES = "SELECT CAST(name AS TEXT) FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT NULL"
+
+
+@contextlib.contextmanager
+def opened_database(path: str, source: Source, progress: Progress | None, remedy: str) -> Iterator[Database]:
+    try:
+        with _on_disk(path, source) as file, contextlib.closing(Database(file, progress)) as database:
+            yield database
+    except sqlite3.Error as error:
+        raise limits.Refusal(f"it is a damaged sqlite file ({error}); {remedy}") from None
+    except OSError as error:
+        raise limits.Refusal(f"it could not be unpacked to {tempfile.gettempdir()}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _on_disk(path: str, source: Source) -> Iterator[Path]:
+    if not source.packed and Path(path).is_file():
+        yield Path(path)
+        return
+    with tempfile.TemporaryDirectory(prefix="graphprof-") as folder:
+        copy = Path(folder, "trace.sqlite")
+        with copy.open("wb") as file:
+            file.writelines(source)
+        yield copy
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def _first(names: str, present: set[str]) -> str:

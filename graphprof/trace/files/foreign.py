@@ -15,10 +15,6 @@ class _Kind(NamedTuple):
 
 
 _NEVER = rb"(?!)"
-_XPROF = (
-    "import sys; from xprof.convert.raw_to_tool_data import xspace_to_tool_data as convert; "
-    "print(convert(sys.argv[1:], 'trace_viewer', dict())[0])"
-)
 _EXPORT = "nsys export --type sqlite --output {sqlite} "
 
 _KINDS = (
@@ -35,12 +31,6 @@ _KINDS = (
         + "{report}",
     ),
     _Kind(
-        rb"\x0a.{1,16}\x12./(?:host|device):",
-        (".xplane.pb",),
-        "an XLA profile. Use the .trace.json.gz that JAX writes beside it, or convert it: pip install xprof && "
-        f'python -c "{_XPROF}" {{file}} > {{json}}',
-    ),
-    _Kind(
         rb"\x0a\x051\.0\.\d\x10",
         (".paddle_trace.pb",),
         "a Paddle profile in protobuf. Save JSON instead: on_trace_ready=paddle.profiler.export_chrome_tracing(FOLDER)",
@@ -50,6 +40,7 @@ _KINDS = (
         (".pftrace", ".perfetto-trace", ".perfetto"),
         "a Perfetto trace. Use the profiler's own JSON, or convert it: traceconv json {file} {json}",
     ),
+    _Kind(_NEVER, (".xplane.pb",), "named as an XLA profile, but its start is damaged. Copy it again"),
     _Kind(rb"NVR\0", (".ncu-rep",), "an Nsight Compute report, which has no timeline. Record with `nsys profile`"),
     _Kind(
         rb"PAR1|ARROW1|\x89HDF",

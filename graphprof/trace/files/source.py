@@ -5,7 +5,7 @@ import contextlib
 import functools
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -98,6 +98,17 @@ class Source:
         if self.encoding.startswith("utf-8"):
             return iter(self)
         return (piece.encode() for piece in codecs.iterdecode(self, self.encoding, "replace"))
+
+    def whole(self, blocks: Iterable[bytes], remedy: str) -> bytearray:
+        """These blocks of the content, joined, for a format that must be read at once and so cannot be read in part."""
+        content = bytearray()
+        for block in blocks:
+            content += block
+            if max(self.size, len(content)) > limits.MAX_WHOLE_BYTES:
+                raise limits.Refusal(f"it holds over {limits.MAX_WHOLE_BYTES >> 30} GB, its format's limit; {remedy}")
+        if self.fault:
+            raise limits.Refusal(f"{self.fault}; copy it again")
+        return content
 
     def _read(self, file: BinaryIO, progress: Progress | None, *, again: bool = False) -> Iterator[bytes]:
         if again:

@@ -1,0 +1,1 @@
+"""rocprofv3, which writes the same records as JSON or as a database."""
