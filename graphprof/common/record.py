@@ -41,7 +41,7 @@ class SwitchStatus(msgspec.Struct, frozen=True):
     """What became of one framework's graph replay."""
 
     name: str
-    state: Literal["off", "absent", "not_switchable"]
+    state: Literal["off", "absent", "no_graphs", "not_switchable"]
     detail: str = ""  # what was changed, or why nothing could be and what to do instead
 
 

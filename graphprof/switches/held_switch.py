@@ -7,7 +7,7 @@ from typing import Literal
 
 from graphprof.switches.undo_log import UndoLog, Unrecognised, need
 
-State = Literal["off", "absent", "not_switchable"]
+State = Literal["off", "absent", "no_graphs", "not_switchable"]
 Hook = Callable[["HeldSwitch", ModuleType], None]
 
 RUN_ADVICE = "Start the program with `graphprof run -- COMMAND`."

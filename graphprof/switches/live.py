@@ -87,6 +87,6 @@ def refusals() -> list[str]:
 
 
 def in_use() -> list[str]:
-    """The names of the held switches whose framework the program has used."""
+    """The names of the held switches whose framework has had graphs to replay."""
     _switches.refresh()
-    return [switch.name for switch in tuple(_switches.held) if switch.status[0] != "absent"]
+    return [switch.name for switch in tuple(_switches.held) if switch.status[0] in ("off", "not_switchable")]

@@ -16,6 +16,7 @@ from typing import Any
 from graphprof.switches import ranks
 from graphprof.switches.command.server import Release
 from graphprof.switches.held_switch import HeldSwitch
+from graphprof.switches.imports import imported
 from graphprof.switches.switch import Advice, Switch
 from graphprof.switches.undo_log import need
 
@@ -25,6 +26,18 @@ _OLDEST = (2, 4)
 _GENERATED_MODULES = "torch._inductor.runtime.compile_tasks."
 # torch's own collectives, and the names that custom ops give theirs.
 _COLLECTIVE = re.compile(rb"c10d|nccl|symm_mem|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all", re.IGNORECASE)
+
+
+def _arm(switch: HeldSwitch) -> None:
+    switch.when_imported(TREES_MODULE, _bypass_trees)
+    switch.observers.append(_observe)
+
+
+def _observe(switch: HeldSwitch) -> None:
+    """Only a compile that asks for graphs imports their module. Optimizers import Dynamo, so its count must tell."""
+    counters = getattr(imported("torch._dynamo.utils"), "counters", {})
+    if switch.status[0] == "absent" and counters.get("stats", {}).get("unique_graphs"):
+        switch.status = ("no_graphs", "In use, but none of the compiled code has CUDA graphs.")
 
 
 def _bypass_trees(switch: HeldSwitch, trees: ModuleType) -> None:
@@ -104,5 +117,5 @@ SWITCH = Switch(
     "torch.compile",
     distributions=("torch",),
     advise=_advise,
-    arm=lambda switch: switch.when_imported(TREES_MODULE, _bypass_trees),
+    arm=_arm,
 )

@@ -238,3 +238,21 @@ def test_watch_counts_only_real_replays_and_may_overlap_a_hold(watch_first, watc
     Graph().replay()
     assert (entered[watch].count, NativeGraph.replays) == (1, 2)
     assert NativeGraph.replay is original
+
+
+def test_code_compiled_without_graphs_is_in_use_and_an_optimizer_is_not(python):
+    source = """
+        import graphprof, torch
+        from graphprof.switches import live
+
+        def state():
+            with graphprof.no_graphs() as held:
+                used = live.in_use()
+            return next(s.state for s in held.switches if s.name == "torch.compile"), used
+
+        torch.optim.SGD([torch.ones(1)]).step()
+        before = state()
+        torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+        print(before, state())
+    """
+    assert python(source) == "('absent', []) ('no_graphs', [])"
