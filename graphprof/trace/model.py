@@ -22,6 +22,8 @@ Floats = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
 LaunchDims = tuple[tuple[int, ...], tuple[int, ...]]  # grid and block
 
+_NVIDIA_NAMES = ("NVIDIA", "Tesla", "Quadro", "GeForce")
+
 
 class WorkKind(IntEnum):
     KERNEL = 0
@@ -95,6 +97,7 @@ class HostRole(IntEnum):
     )
     MODULE_LOAD = 11  # the driver loads or compiles kernels; of kind OVERHEAD, yet not the profiler's doing
     QUEUE_FULL = 12  # the driver's command buffer is full; likewise
+    SERVER_STEP = 13  # the mark of an inference server's step, which names its batch
 
 
 class WaitKind(IntEnum):
@@ -269,6 +272,7 @@ class Trace:
     warnings: tuple[Notice, ...] = ()
     holes: tuple[tuple[int, int], ...] = ()  # stretches whose records are missing or wrong, so that they show no cause
     gpu_shift_ns: Mapping[int, int] = field(default_factory=dict)  # by device, what was added to the file's times
+    early_start_ns: int = 0  # taken off kernels that started early, and waited for the kernel before them
     launch_dims: Mapping[int, LaunchDims] = field(default_factory=dict)  # by a kernel's `Work.size`
     # By device, the ids of graph launches whose loops left every iteration. The analysis fills it in.
     whole_loops: Mapping[int, Ints] = field(default_factory=dict)
@@ -277,6 +281,11 @@ class Trace:
     def profiler(self) -> str:
         """The format that the program was recorded in, which decides the advice on recording it again."""
         return self.exported_from or self.format
+
+    @property
+    def is_nvidia(self) -> bool:
+        """A trace of kernels alone has no calls to show its platform, but may still name its GPUs."""
+        return self.platform == "cuda" or any(name.startswith(_NVIDIA_NAMES) for name in self.device_names.values())
 
     @property
     def is_chrome_json(self) -> bool:

@@ -18,6 +18,7 @@ CALLS: Rules = {
     CallRole.SYNC: (
         r"^(cu|hip)\w*(Device|Stream|Event|Ctx|Thread)Synchronize"
         r"|^(ur|pi)(Events?Wait|QueueFinish)|^ze\w+Synchronize"  # XPU
+        r"|^synchronize(Stream|Event|Device)$"  # MTIA
     ),
     CallRole.GRAPH_BUILD: r"^(cu|cuda|hip)(Drv)?Graph(Instantiate|Upload|Add|Create|Exec(?!Destroy)|\w+NodeSetParams)",
     CallRole.ASYNC_COPY: r"^(cu|hip)\w*Memcpy\w*Async",
@@ -27,8 +28,8 @@ CALLS: Rules = {
         r"^(cu|cuda|hip)(Ext)?(Malloc|Free|(Mem)?Host(Alloc|Malloc|Free|Register|Unregister)"
         r"|Mem(Alloc|Free|Create|Release|Map|Unmap|SetAccess|AddressReserve|AddressFree))"
     ),
-    CallRole.STREAM_WAIT: r"StreamWait(Event|Value)",
-    CallRole.EVENT_RECORD: r"EventRecord",
+    CallRole.STREAM_WAIT: r"StreamWait(Event|Value)| waitOnEvent$",
+    CallRole.EVENT_RECORD: r"EventRecord|^recordEvent$",
     CallRole.POLL: r"(Event|Stream)Query",
     CallRole.MODULE_LOAD: r"(Module|Library)Load",
     CallRole.BEGIN_CAPTURE: r"StreamBeginCapture",
@@ -37,6 +38,7 @@ CALLS: Rules = {
 
 HOST: Rules = {
     HostRole.STEP: r"^ProfilerStep#\d",
+    HostRole.SERVER_STEP: r"^step\[[A-Z_0-9]+ bs=|^execute_(\d+_)?context_\d+\(",  # SGLang and TensorRT-LLM; vLLM
     HostRole.BATCH_WAIT: (
         r"^enumerate\(Data(Loader|Pipe)\)|^Dataloader$|dataloader\.py\(\d+\): (__next__|__iter__)$"
         r"|^## next_batch ##"  # TorchRec

@@ -1,11 +1,15 @@
 """Host events nest. This finds the innermost one around a moment, for any number of moments and threads at once."""
 
+import sys
+
 import numpy as np
 
 from graphprof.analysis.base.threads import ANY_THREAD, ThreadAxis
 from graphprof.trace.model import Host, Ints, Mask
 
 NONE = -1
+# A climb that takes more rounds than ordinary nests need goes on with jumps of twice the length.
+_PLAIN_ROUNDS = 32
 
 
 class Nest:
@@ -39,22 +43,32 @@ class Nest:
         found[host.thread[found] != thread] = NONE
         # That is the thread's last event to begin. If it has ended, the answer is among its ancestors.
         asked = np.flatnonzero(found != NONE)
-        while len(asked := asked[host.end[found[asked]] < time[asked]]):
-            found[asked] = self.parent[found[asked]]
-            asked = asked[found[asked] != NONE]
+        asked = asked[host.end[found[asked]] < time[asked]]
+        found[asked] = self.parent[self._climb(found[asked], time[asked], self.parent)]
         return found
 
     def outermost(self, rows: Ints) -> Ints:
         """The last ancestor of each of these events, or the event itself."""
-        top, rising = rows.copy(), np.arange(len(rows))
-        while len(rising := rising[self.parent[top[rising]] != NONE]):
-            top[rising] = self.parent[top[rising]]
-        return top
+        if not len(self._rows):
+            return rows
+        return self._climb(rows, np.broadcast_to(np.iinfo(np.int64).max, len(rows)), self.parent)
 
-    def path(self, row: int) -> list[int]:
-        """An event and its ancestors, outermost first."""
-        path = []
-        while row != NONE:
+    def _climb(self, rows: Ints, time: Ints, jump: Ints) -> Ints:
+        """From each event, the last ancestor that ended before its time, among those that `jump` leads to in turn."""
+        rows, rising, rounds = rows.copy(), np.arange(len(rows)), 0
+        while len(rising):
+            if (rounds := rounds + 1) == _PLAIN_ROUNDS:
+                rows[rising] = self._climb(rows[rising], time[rising], jump[jump])
+            above = jump[rows[rising]]
+            goes_on = (above != NONE) & (self._host.end[above] < time[rising])
+            rising = rising[goes_on]
+            rows[rising] = above[goes_on]
+        return rows
+
+    def path(self, row: int, most: int = sys.maxsize) -> list[int]:
+        """An event and its nearest ancestors, outermost first."""
+        path: list[int] = []
+        while row != NONE and len(path) < most:
             path.append(row)
             row = int(self.parent[row])
         return path[::-1]

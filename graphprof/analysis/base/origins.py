@@ -20,12 +20,16 @@ CapturedNames = tuple[Ints, Sequence[CapturedOp]]
 
 _NOT_OF_THE_MODEL = (
     HostRole.STEP,
+    HostRole.SERVER_STEP,
     HostRole.COOLDOWN,
     HostRole.PROBE,
     HostRole.GC,
     HostRole.COMPILE,
     HostRole.BOOKKEEPING,
 )
+# Only the innermost of a deeper nest are named, or the paths of n nested ranges would hold n * n names.
+_MAX_MODULES = 32  # real models nest about 10 deep
+_MAX_FRAMES = 200  # and stacks under torch seldom over 100
 _COLUMNS = [field.name for field in fields(Origins) if field.name not in ("text", "distinct_inputs")]
 
 
@@ -106,7 +110,7 @@ class OriginFinder:
             outer_op=take(self._host.name, self.ops.outermost(op)),
             shapes=take(details.shapes, op),
             inputs=take(details.inputs, op),
-            module=self._by_path(self._labels, self._labels.around(thread, time), _module_path),
+            module=self._module_paths(self._labels.around(thread, time)),
             line=self._lines(thread, time, np.where(forward != NONE, forward, op)),
             backward=forward != NONE,
         )
@@ -121,10 +125,11 @@ class OriginFinder:
         stored = self._stored_stacks(self.ops.around(thread, time))
         frame = self._frames.around(*self._where_forward_ran(self._forward_ops(thread, time), thread, time))
         _, firsts, index = np.unique(
-            mix(self._path_hash(self._frames, frame), stored), return_index=True, return_inverse=True
+            mix(self._path_hash(self._frames, frame, _MAX_FRAMES), stored), return_index=True, return_inverse=True
         )
         return index, [
-            tuple(self._path(self._frames, frame[row]) or reversed(self._stored_frames(stored[row]))) for row in firsts
+            tuple(self._path(self._frames, frame[row], _MAX_FRAMES) or reversed(self._stored_frames(stored[row])))
+            for row in firsts
         ]
 
     @cached_property
@@ -164,20 +169,25 @@ class OriginFinder:
     def _annotations(self) -> Nest:
         return Nest(self._host, self._is_label & (self._host.kind == HostKind.ANNOTATION))
 
-    def _by_path(self, nest: Nest, rows: Ints, describe: Callable[[list[str]], str]) -> Ints:
-        """The code of a text for each event's path. Each distinct path is described once."""
+    def _module_paths(self, rows: Ints) -> Ints:
+        """The code of the path of each of these labels. Each distinct path is described once."""
         if not (rows != NONE).any():
             return nothing(len(rows))
-        _, firsts, index = np.unique(self._path_hash(nest, rows), return_index=True, return_inverse=True)
-        return np.array([self._code(describe(self._path(nest, row))) for row in rows[firsts]], np.int32)[index]
+        _, firsts, index = np.unique(
+            self._path_hash(self._labels, rows, _MAX_MODULES), return_index=True, return_inverse=True
+        )
+        paths = (self._path(self._labels, row, _MAX_MODULES) for row in rows[firsts])
+        return np.array([self._code(_module_path(path)) for path in paths], np.int32)[index]
 
-    def _path(self, nest: Nest, row: int) -> list[str]:
-        return [self._trace.names[code] for code in self._host.name[nest.path(row)]]
+    def _path(self, nest: Nest, row: int, most: int) -> list[str]:
+        return [self._trace.names[code] for code in self._host.name[nest.path(row, most)]]
 
-    def _path_hash(self, nest: Nest, rows: Ints) -> Ints:
+    def _path_hash(self, nest: Nest, rows: Ints, most: int) -> Ints:
         current, index = np.unique(rows, return_inverse=True)
         digest, pending = np.zeros(len(current), np.int64), np.arange(len(current))
-        while len(pending := pending[current[pending] != NONE]):
+        for _ in range(most):
+            if not len(pending := pending[current[pending] != NONE]):
+                break
             digest[pending] = mix(digest[pending], self._host.name[current[pending]])
             current[pending] = nest.parent[current[pending]]
         return digest[index]

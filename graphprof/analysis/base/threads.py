@@ -40,7 +40,8 @@ def on_own_thread(
 ) -> Overlaps:
     """Where these rows of a table overlap the stretches of `time` that `thread` gives to their own thread.
 
-    A stretch of ANY_THREAD takes the events of all threads. With `outermost`, events inside others are left out.
+    A stretch of ANY_THREAD takes the events of all threads. Events inside others may be left out, and with
+    `outermost` all of them are.
     """
     anyones = thread == ANY_THREAD
     parts = [_overlaps(time[~anyones], thread[~anyones], table, rows, table.thread[rows], outermost)]
@@ -56,7 +57,7 @@ def _overlaps(time: Intervals, thread: Ints, table: Host | Calls, rows: Ints, ow
     if not len(time) or not len(rows):
         return Overlaps(rows[:0], time.start[:0], time.end[:0])
     if outermost:
-        kept = _outermost(table, rows, owner)
+        kept = _uncovered(table, rows, owner, wholly=True)
         rows, owner = rows[kept], owner[kept]
     # The stretches from `first` up to `last` overlap an event, whoever's they are. Most events meet one at most.
     start, end, begins = table.start[rows], table.end[rows], np.r_[time.start, _NEVER, _NEVER]
@@ -65,7 +66,9 @@ def _overlaps(time: Intervals, thread: Ints, table: Host | Calls, rows: Ints, ow
     rows, first, end, offset = rows[some], first[some], end[some], owner[some].astype(np.int64) * len(time)
     last = first + 1
     longer = np.flatnonzero(end > begins[last])
-    last[longer] = np.searchsorted(time.start, end[longer])
+    if len(longer):  # one inside another adds no time, and a deep nest of them would meet each stretch many times over
+        adds = _uncovered(table, rows[longer], owner[some[longer]], wholly=False)
+        last[longer] = np.where(adds, np.searchsorted(time.start, end[longer]), first[longer])
     # Sorted by thread and then by time, those of its own thread lie side by side.
     keys = np.sort(thread.astype(np.int64) * len(time) + np.arange(len(time)), kind="stable")
     first = np.searchsorted(keys, offset + first)
@@ -77,12 +80,13 @@ def _overlaps(time: Intervals, thread: Ints, table: Host | Calls, rows: Ints, ow
     )
 
 
-def _outermost(table: Host | Calls, rows: Ints, owner: Ints) -> Mask:
-    """Which of these events begin after all earlier ones of their owner have ended."""
+def _uncovered(table: Host | Calls, rows: Ints, owner: Ints, wholly: bool) -> Mask:
+    """Which of these events reach past the end of all earlier ones of their owner, or lie `wholly` past it."""
     order = np.argsort(owner, kind="stable")
     start, end = table.start[rows[order]], table.end[rows[order]]
     axis = ThreadAxis(int(start.min()), int(end.max()), int(owner[order[-1]]))
     begins, ends = axis.place(owner[order], start), axis.place(owner[order], end)
     kept = np.empty(len(rows), bool)
-    kept[order] = np.r_[True, begins[1:] >= np.maximum.accumulate(ends)[:-1]]
+    reach = np.maximum.accumulate(ends)[:-1]
+    kept[order] = np.r_[True, begins[1:] >= reach if wholly else ends[1:] > reach]
     return kept

@@ -179,8 +179,12 @@ class HostTime:
         firsts = firsts[took[firsts] >= FIRST_TIME_NS]
         # An op that calls no driver function may simply have had a larger input the first time.
         begin, end = (np.searchsorted(calls.start, edge[ops[firsts]]) for edge in (host.start, host.end))
-        for first in firsts[end > begin].tolist():
-            later = took[host.name[ops] == host.name[ops[first]]][1:]
-            if len(later) and took[first] >= FIRST_TIME_FACTOR * np.median(later):
-                found |= spans(host, ops[first : first + 1])
-        return found
+        firsts, name = firsts[end > begin], host.name[ops]
+        by_name = np.argsort(name, kind="stable") if len(firsts) else firsts
+        bounds = (np.searchsorted(name[by_name], name[firsts], side).tolist() for side in ("left", "right"))
+        slowest = [
+            first
+            for first, low, high in zip(firsts.tolist(), *bounds, strict=True)
+            if high - low > 1 and took[first] >= FIRST_TIME_FACTOR * np.median(took[by_name[low + 1 : high]])
+        ]
+        return found | spans(host, ops[slowest])

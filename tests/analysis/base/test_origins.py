@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from program import Program
@@ -86,3 +88,32 @@ def test_replayed_kernels_have_only_the_ops_stored_at_capture(tmp_path):
 )
 def test_the_line_is_the_users_own(stack, line):
     assert frames.source_line(stack.split(";")) == line
+
+
+class Counted(np.ndarray):
+    """Counts the elements that are looked up in it."""
+
+    looked_up = 0
+
+    def __getitem__(self, rows):
+        Counted.looked_up += np.size(rows)
+        return np.asarray(self)[rows]
+
+
+def test_a_deep_nest_is_climbed_in_jumps(monkeypatch):
+    depth = 20_000
+    level, thread = np.arange(depth), np.zeros(depth, np.int64)
+    nest = Nest(Host(level, (4 * depth - 2 * level).view(Counted), thread, thread, thread, thread), level >= 0)
+    monkeypatch.setattr(Counted, "looked_up", 0)
+    assert nest.around(thread, 4 * depth - 2 * level + 1).tolist() == [NONE, *range(depth - 1)]
+    assert not nest.outermost(level).any()
+    assert Counted.looked_up < depth * depth / 20
+
+
+def test_the_path_of_a_deep_nest_names_its_innermost_ranges(tmp_path):
+    program = Program()
+    with contextlib.ExitStack() as stack:
+        for level in range(300):
+            stack.enter_context(program.inside(f"r{level}"))
+        program.kernel("gemm", 10)
+    assert origins(program, tmp_path)[0][2] == "/".join(f"r{level}" for level in range(268, 300))

@@ -25,4 +25,13 @@ def test_overlaps_agree_with_plain_loops(events, stretches, outermost):
                 expected.append((row, max(begin, start[row]), min(finish, end[row])))
     host = Host(start, end, name=owner, thread=owner, kind=owner, role=owner)
     found = on_own_thread(time, thread, host, np.arange(len(events)), outermost=outermost)
-    assert sorted(zip(*found, strict=True)) == sorted(expected)
+    assert set(zip(*found, strict=True)) <= set(expected)
+    assert found.time.pairs() == Intervals.union(*np.array(expected, np.int64).reshape(-1, 3).T[1:]).pairs()
+    assert not outermost or len(found.rows) == len(expected)
+
+
+def test_a_deep_nest_meets_each_stretch_once():
+    start, thread = np.arange(1000), np.zeros(1000, np.int64)
+    host = Host(start, 10_000 - start, name=thread, thread=thread, kind=thread, role=thread)
+    found = on_own_thread(Intervals(2000 + 2 * start, 2001 + 2 * start), thread, host, start)
+    assert (len(found.rows), found.time.total) == (1000, 1000)
