@@ -28,12 +28,12 @@ class OpInputs:
 
     @cached_property
     def values(self) -> list[Any]:
-        """Arguments that are not tensors, such as `[None, [2, 2], False]`. Only of convolutions and attention."""
+        """Arguments that are not tensors, such as `[None, [2, 2], False]`. Only of ops whose work depends on them."""
         return [_value(item) for item in _items(self.text[2])]
 
     @cached_property
     def strides(self) -> list[Any]:
-        """Like `shapes`. Only of convolutions and attention."""
+        """Like `shapes`. Only of ops whose work depends on them."""
         return _items(self.text[3])
 
 

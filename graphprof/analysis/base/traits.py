@@ -8,7 +8,6 @@ from graphprof.trace.model import HostKind, Trace
 
 _TORCH_KERNELS = re.compile(r"at::native|^triton_(poi|red|per|tem)_")
 _GGML_KERNELS = re.compile(r"ggml|mul_mat_(vec|q\b)|k_bin_bcast|k_get_rows")
-_NVIDIA_NAME = re.compile(r"NVIDIA|Tesla|Quadro|GeForce")
 # The ops, frames and step marks of vLLM and SGLang.
 _SERVER_NAMES = re.compile(
     r"(vllm|sglang|sgl_kernel)::|(.*/)?(vllm|sglang)/.*\.py\(|step\[[A-Z_0-9]+ bs=|execute_(\d+_)?context_\d+\("
@@ -64,20 +63,14 @@ class ProgramTraits:
     @property
     def smi(self) -> str:
         """The maker's tool for clocks, power and processes."""
-        if self._is_nvidia:
+        if self._trace.is_nvidia:
             return "nvidia-smi"
         return "amd-smi" if self._trace.platform == "rocm" else "the device's monitoring tool"
 
     @property
-    def _is_nvidia(self) -> bool:
-        """A trace of kernels alone has no calls to show its platform, but may still name its GPUs."""
-        trace = self._trace
-        return trace.platform == "cuda" or any(map(_NVIDIA_NAME.match, trace.device_names.values()))
-
-    @property
     def session_records_clock(self) -> bool:
         """A session reads the clock through NVML, so only on NVIDIA's GPUs."""
-        return self.fits_session and self._is_nvidia
+        return self.fits_session and self._trace.is_nvidia
 
     @property
     def how_to_see_graphs(self) -> str:

@@ -53,7 +53,7 @@ _WAITS = {
     "Context Sync": WaitKind.HOST_FOR_DEVICE,
 }
 # Only these ops keep their values and strides. Those of others, such as a slice's bounds, seldom repeat.
-_NEEDS_VALUES = re.compile(r"conv(?!ert)|attention", re.IGNORECASE)
+_NEEDS_VALUES = re.compile(r"conv(?!ert)|attention|pool\dd|upsample", re.IGNORECASE)
 _WINDOW = "trace"  # the category of the one event that spans the recording
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")  # differs for each object that a built-in method is called on
 _LOGGED_FULL = re.compile(rb"Exceeded max GPU buffer count|stopped early\? = 1")

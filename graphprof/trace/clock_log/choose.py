@@ -21,7 +21,7 @@ def attach_logs(trace: Trace, paths: Sequence[StrPath]) -> tuple[Trace, list[Inp
 
     A log of another time or node is an error only if all are.
     """
-    record_with = fields.AMD_SMI if trace.platform == "rocm" else fields.NVIDIA_SMI
+    record_with = fields.tool_for(trace)
     logs, errors = [], []
     for path in {os.path.realpath(path): path for path in paths}.values():
         try:

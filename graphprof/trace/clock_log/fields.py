@@ -5,12 +5,20 @@ import re
 from collections.abc import Sequence
 
 from graphprof.trace import reasons as nvml_reasons
+from graphprof.trace.model import Trace
 
 NVIDIA_SMI = (
     "nvidia-smi --query-gpu=timestamp,index,uuid,name,clocks.sm,clocks.max.sm,power.draw,power.limit,temperature.gpu,"
     "utilization.gpu,clocks_throttle_reasons.active --format=csv -lms 20 > clock.csv"
 )
 AMD_SMI = "amd-smi metric --usage --power --clock --temperature --csv --watch 1 > clock.csv"
+OTHER_TOOL = "the device's monitoring tool, as CSV with the columns timestamp and sm_mhz"
+# What each tool must be given to write a time column, and a clock column.
+OPTIONS = {
+    NVIDIA_SMI: ("`timestamp` to the query, or `-o DT` to dmon", "`clocks.sm` to the query, or `-s pc` to dmon"),
+    AMD_SMI: ("`--watch 1`", "`--clock`"),
+    OTHER_TOOL: ("a column `timestamp`", "a column `sm_mhz`"),
+}
 
 Layout = dict[str, int]  # field -> column
 
@@ -123,3 +131,8 @@ def flag(cell: str) -> float:
     words = {"active": 1.0, "true": 1.0, "not active": 0.0, "false": 0.0}
     value = words.get(cell.lower(), measure(cell))
     return value if math.isnan(value) else float(value > 0)
+
+
+def tool_for(trace: Trace) -> str:
+    """How to log the clock of this trace's kind of device."""
+    return AMD_SMI if trace.platform == "rocm" else NVIDIA_SMI if trace.is_nvidia else OTHER_TOOL

@@ -124,7 +124,7 @@ class Join:
             self._notice(
                 "log_gpu_assumed",
                 f"has {count(fitting, 'GPU')} that could be the trace's GPU {device}; its GPU {gpu.number} was assumed."
-                " Log only the job's GPUs, with `nvidia-smi -i`.",
+                f" Log only the job's GPUs{', with `nvidia-smi -i`' if self._trace.is_nvidia else ''}.",
             )
         elif gpu.number != device:
             why = "the only one that fits its model and load" if len(self.log.gpus) > 1 else "the only one in it"

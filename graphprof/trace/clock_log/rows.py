@@ -146,14 +146,12 @@ class Rows:
             return f"line {number}: {text[:40]!r} is not a date and time, nor Unix time. Record {record}"
         if self._header:
             return "it has a header but no samples; keep the log running while the trace is recorded"
-        nvidia = self._record_with == fields.NVIDIA_SMI
+        for_time, for_clock = fields.OPTIONS[self._record_with]
         if "sm_mhz" in self._partial:
-            add = "`timestamp` to the query, or `-o DT` to dmon" if nvidia else "`--watch 1`"
-            return f"it has no time column. Add {add}. Or record {record}"
+            return f"it has no time column. Add {for_time}. Or record {record}"
         if self._partial:
             lacks = "no SM clock column" if "time" in self._partial else "no time column and no SM clock column"
-            add = "`clocks.sm` to the query, or `-s pc` to dmon" if nvidia else "`--clock`"
-            return f"it has {lacks}. Add {add}. Or record {record}"
+            return f"it has {lacks}. Add {for_clock}. Or record {record}"
         if not self._source.head.strip():
             return "the file is empty"
         return f"it has no header that names a time column and an SM clock column. Record {record}"

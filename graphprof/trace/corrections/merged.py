@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphprof.trace.corrections.edit import warned
-from graphprof.trace.model import Ints, Trace
+from graphprof.trace.model import Calls, Ints, Trace
 
 MERGED = "merged_processes"
 
@@ -21,6 +21,7 @@ _ID_BITS = 40  # far above any process's count of calls
 def separated(trace: Trace, work_pid: Ints, pids: Sequence[str]) -> Trace:
     """Each process numbers its GPUs from 0 and its calls from 1. `work_pid` has an index into `pids` for each row."""
     call_pids = [thread.rpartition("/")[0] for thread in trace.threads]
+    trace = _without_echoes(trace, call_pids, pids)
     calling = {call_pids[thread] for thread in np.flatnonzero(np.bincount(trace.calls.thread)).tolist()}
     if len(calling) < 2 and len(pids) < 2:
         return trace
@@ -44,6 +45,18 @@ def separated(trace: Trace, work_pid: Ints, pids: Sequence[str]) -> Trace:
         return trace
     message = " ".join(["The file merges several processes.", *said, "To compare ranks, analyse their own traces."])
     return warned(replace(trace, rank=None), MERGED, message)
+
+
+def _without_echoes(trace: Trace, call_pids: Sequence[str], work_pids: Sequence[str]) -> Trace:
+    """MTIA draws the device's side of a sync as a second call, with the same id, on the device's own row."""
+    on_device = np.isin(call_pids, work_pids)
+    if not on_device.any():
+        return trace
+    on_device[trace.host.thread] = False  # a host process may have a GPU's number, as in a container
+    calls = trace.calls
+    echo = on_device[calls.thread]
+    echo[echo] = np.isin(calls.correlation[echo], calls.correlation[~echo])
+    return replace(trace, calls=Calls(**{name: column[~echo] for name, column in vars(calls).items()}))
 
 
 def _rank_label(pid: str) -> str:

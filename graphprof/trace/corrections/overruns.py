@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphprof.common.units import MS, count, duration
-from graphprof.trace.corrections.edit import retimed, warned
+from graphprof.trace.corrections.edit import by_stream, retimed, warned
 from graphprof.trace.model import Ints, Trace, Work, WorkKind
 
 # A dependent launch may start, and even end, during the kernel before it. So one covered launch proves nothing.
@@ -18,8 +18,7 @@ def without_overruns(trace: Trace) -> Trace:
     work = trace.work
     if not (work.end - work.start >= _MIN_EXCESS_NS).any():
         return trace
-    order = np.lexsort((work.stream, work.device))  # stable, so by start within each stream
-    queue = np.cumsum(np.r_[0, (np.diff(work.stream[order]) != 0) | (np.diff(work.device[order]) != 0)])
+    order, queue = by_stream(work)
     long, covered = order[:-_MIN_COVERED], order[_MIN_COVERED:]
     places = np.flatnonzero(work.end[long] >= work.end[covered])
     places = places[queue[places] == queue[places + _MIN_COVERED]]

@@ -363,3 +363,8 @@ def test_a_query_of_every_column(join, smi):
         " {6}, 26, 1.00 W, {4}, {5}, [N/A], 1 MHz, {3}, 2619 MHz, , [Function Not Found]"
     )
     assert_same(join(lines(header, [[row.format(*each)] for each in cells(smi)])).clocks[0], join(smi).clocks[0])
+
+
+def test_a_refusal_on_another_makers_device_names_no_tool_of_nvidias(join, trace):
+    with pytest.raises(InputError, match=r"Add a column `sm_mhz`\. Or record with: the device's monitoring tool"):
+        join("timestamp,power_w\n1790000000,300\n", dataclasses.replace(trace, platform=None, gpus={}))

@@ -6,10 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from program import Program, edited, main_cause
+from shaped_program import ShapedProgram
 from trace_files import codes
 
 import graphprof
 from graphprof.api.export import export_trace
+from graphprof.trace.model import CallRole
 from graphprof.trace.read import read_trace
 
 WORK = ("kernel", "gpu_memcpy", "gpu_memset")
@@ -197,3 +199,46 @@ class TestMerged:
         for number, program in enumerate(programs):
             program.save(tmp_path / f"TP-{number}.trace.json")
         assert [row.rank for row in graphprof.analyze(tmp_path).ranks.rows] == [0, 1]
+
+
+class TestEarlyStarts:
+    @staticmethod
+    def overlapping(early, length=50, **options):
+        """Each GELU starts this long before its GEMM of 300 us ends, and ends `length` after it."""
+        program = ShapedProgram(**options)
+        for _ in range(10):
+            program.kernel("gemm", 300, op="aten::mm")
+            program.kernel("gelu", length + early, op="aten::gelu", wait=-early)
+        return program
+
+    def test_the_wait_of_a_dependent_launch_is_not_its_own_time(self, tmp_path):
+        report, plain = self.overlapping(250).report(tmp_path), self.overlapping(0).report(tmp_path)
+        assert [(op.name, op.gpu_ns) for op in report.devices[0].ops] == [
+            ("aten::mm", 3_000_000),
+            ("aten::gelu", 500_000),
+        ]
+        assert (report.devices[0], report.typical_steps) == (plain.devices[0], plain.typical_steps)
+        assert ([note for note in report.notes if "2.5 ms waiting" in note] != [], report.warnings) == (True, ())
+
+    @pytest.mark.parametrize(
+        ("options", "gelu_us"),
+        [({"name": "NVIDIA A100", "capability": (8, 0)}, 300), ({"length": -10}, 240)],
+        ids=["a GPU that cannot", "it ends first"],
+    )
+    def test_other_overlap_stays(self, tmp_path, options, gelu_us):
+        gpu = self.overlapping(250, **options).gpu(tmp_path)
+        assert {op.name: op.gpu_ns for op in gpu.ops}["aten::gelu"] == 10_000 * gelu_us
+
+
+def test_mtias_calls_on_the_devices_row_are_no_second_process(tmp_path):
+    program = Program(cuda_driver_version=None)
+    for id in range(1, 40, 2):
+        ts = 500 * id
+        program.event("mtia_runtime", "runFunction", ts, 5, correlation=id)
+        program.event("mtia_ccp_events", "fc", ts + 7, 100, tid=4, pid=17, correlation=id, stream=1)
+        program.event("mtia_runtime", "synchronizeStream", ts + 10, 100, correlation=id + 1, device=17)
+        program.event("mtia_runtime", "synchronize", ts + 11, 98, tid=3, pid=17, correlation=id + 1, device=17)
+    report = program.report(tmp_path)
+    assert (report.warnings, main_cause(report.devices[0]), report.devices[0].gap_ns["unknown"]) == ((), "host", 0)
+    calls = read_trace(tmp_path / "trace.json").calls
+    assert calls.role.tolist() == [CallRole.KERNEL_LAUNCH, CallRole.SYNC] * 20
