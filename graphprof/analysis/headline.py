@@ -6,6 +6,7 @@ from graphprof.analysis.base.traits import ProgramTraits
 from graphprof.analysis.findings.building import NOTABLE_SHARE
 from graphprof.analysis.findings.graph_hidden import rough, unrecorded_work
 from graphprof.analysis.findings.throttle import describe_throttle
+from graphprof.analysis.notices import lost_its_end
 from graphprof.common.units import count, duration, percent
 from graphprof.results.advice import CpuReport
 from graphprof.results.report import DeviceReport
@@ -25,6 +26,10 @@ _IDLE = {
 
 
 def headline(devices: Sequence[DeviceReport], trace: Trace, cpu: CpuReport | None) -> str:
+    if not devices and lost_its_end(trace):
+        return (
+            "The trace does not show what the GPU did: the file is cut off, and its GPU events may be in the lost part."
+        )
     if not devices:
         return "The trace holds no GPU work." + (_on_the_cpu(cpu) if cpu else "")
     device = max(devices, key=_trouble)

@@ -73,6 +73,11 @@ def notes(trace: Trace, devices: Sequence[DeviceReport]) -> tuple[str, ...]:
             "Recorded with graph replay off. Where the program uses graphs, that inflates host gaps and step times; "
             "kernel times hold."
         )
+    if trace.early_start_ns:
+        found.append(
+            f"Kernels that started early spent {duration(trace.early_start_ns)} waiting for the kernel before them "
+            "(a dependent launch). Their times here leave that out, and so are shorter than in the trace."
+        )
     zones = {(log.source, log.utc_offset_s) for log in trace.clocks.values() if log.utc_offset_s is not None}
     for source, offset in sorted(zones):
         hours, minutes = divmod(abs(offset) // 60, 60)
@@ -104,18 +109,27 @@ def _cut_short(trace: Trace) -> Iterator[Notice]:
         )
 
 
+def lost_its_end(trace: Trace) -> bool:
+    return any(notice.code == "truncated" for notice in trace.warnings)
+
+
 def _no_gpu_work(trace: Trace, without_work: Ints) -> Notice:
-    if len(without_work):
+    other_maker = bool(trace.platform or trace.device_names) and not trace.is_nvidia
+    if lost_its_end(trace):
+        why = "no kernel, copy or memset in the part that could be read. Profilers write those after the host's events."
+    elif len(without_work):
+        holder = "another profiler is running" if other_maker else "another tool holds CUPTI (Nsight, DCGM)"
         why = (
-            f"{count(len(without_work), 'launch call')} but no kernel. That happens when another tool holds CUPTI "
-            "(Nsight, DCGM), when the profiler collected counters instead, or when it stopped before the GPU ran."
+            f"{count(len(without_work), 'launch call')} but no kernel. That happens when {holder}, when the profiler "
+            "collected counters or calls instead, or when it stopped before the GPU ran."
         )
     elif trace.record and trace.record.own_profiler and not trace.record.gpus:
         why = "no kernel, copy or memset. The program used no GPU in the session, or `activities` left out CUDA."
     else:
         why = (
             "no kernel, copy or memset. That happens when the program ran on the CPU, when the profiler recorded "
-            f"only CPU activity{_HOW_TO_RECORD_THE_GPU.get(trace.profiler, '')}, or when CUPTI was missing or denied."
+            f"only CPU activity{_HOW_TO_RECORD_THE_GPU.get(trace.profiler, '')}, or when "
+            f"{'its GPU library' if other_maker else 'CUPTI'} was missing or denied."
         )
     return Notice("no_gpu_work", f"The trace has {why}")
 

@@ -15,6 +15,7 @@ from graphprof.analysis.graphs.coverage import MOSTLY_GRAPHED, graph_skips, ops_
 from graphprof.analysis.idle import culprits
 from graphprof.analysis.idle.queued import list_waits
 from graphprof.analysis.throttling.clock import clock_in
+from graphprof.analysis.tokens import token_rates
 from graphprof.common.bundle import bundle
 from graphprof.results.causes import GAP_CAUSES
 from graphprof.results.report import DeviceReport, Graphs, KernelTotal, Region, Step
@@ -50,7 +51,7 @@ def add_up(found: DeviceDiagnosis, window: Window) -> Totals:
     report = DeviceReport(
         id=device.id,
         name=device.trace.device_names.get(device.id, ""),
-        kernels=int(np.count_nonzero((device.work.kind == WorkKind.KERNEL) & window.rows)),
+        kernels=int(np.count_nonzero(device.kernels & window.rows)),
         start_ns=window.start,
         end_ns=window.end,
         excluded_ns=window.end - window.start - window.time.total,
@@ -69,6 +70,7 @@ def add_up(found: DeviceDiagnosis, window: Window) -> Totals:
         steps=_steps(found, inside),
         step_ns=steps.median_ns(main_steps),
         phase_step_ns=FrozenMap({phase: ns for phase, rows in phases.items() if (ns := steps.median_ns(rows))}),
+        tokens_per_s=token_rates(steps, inside),
         work_ns=split_busy(device, window),
         host_ns=FrozenMap({cause: time.total for cause, time in host_idle.items()}),
         copies=list_copies(device, window),
@@ -99,8 +101,8 @@ def _graphs(found: DeviceDiagnosis, window: Window, steps: Ints) -> Graphs:
         hiding_launches=len({loop.replay for loop in loops}),
         unattributed_ns=unnamed,
         unattributed_share=unnamed / recorded if unnamed else 0.0,
-        coverage=replayed / max(recorded, 1),
-        outside=ops_outside(device, time, recorded, skips) if replayed or skips else (),
+        coverage=(replayed + hidden) / max(recorded + hidden, 1),
+        outside=ops_outside(device, time, recorded + hidden, skips) if replayed or skips else (),
         skips=skips,
         blockers=blockers(found, steps) if is_eager else (),
     )

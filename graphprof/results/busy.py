@@ -46,6 +46,7 @@ class OpTotal:
     gb_per_s: float | None = None
     peak_share: float | None = None  # of the peak TFLOP/s; for an op with no `tflops`, of the peak GB/s
     bandwidth_share: float | None = None  # of the peak GB/s
+    no_rate: str | None = None  # why it has none, in a trace with shapes
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class Graphs:
     hiding_launches: int
     unattributed_ns: int  # kernel time inside replays, which has lost its op
     unattributed_share: float
-    coverage: float = 0.0  # the share of kernel time inside replays
+    coverage: float = 0.0  # the share of kernel time inside replays, with the iterations that their loops hide
     outside: tuple[EagerOp, ...] = ()
     skips: tuple[str, ...] = ()  # Inductor's reasons for skipping a graph, where a session saw them
     forecast_step_ns: int | None = None  # the step as one graph, with no profiler
@@ -149,6 +149,7 @@ class DeviceReport:
     collectives: Matched | None = None  # where there were other GPUs to match them with
     _arrivals: Any = field(default=None, compare=False, repr=False)  # Arrivals, until they are matched
     excluded_ns: int = 0  # between start_ns and end_ns, but outside a window that is in several pieces
+    tokens_per_s: FrozenMap[float] = field(default_factory=lambda: FrozenMap({}))  # a server's, by phase
 
     @property
     def span_ns(self) -> int:
@@ -162,12 +163,6 @@ class DeviceReport:
     def is_too_short(self) -> bool:
         """Whether there is too little work to say anything about the program."""
         return self.kernels < MIN_JUDGED_KERNELS and self.span_ns < MIN_JUDGED_NS
-
-    @property
-    def graphed_share(self) -> float:
-        """The graphs' coverage, counting the loop iterations that the profiler left out."""
-        recorded, hidden = sum(self.class_ns.values()), self.gap_ns["graph_hidden"]
-        return (self.graphs.coverage * recorded + hidden) / (recorded + hidden) if hidden else self.graphs.coverage
 
     def share(self, ns: int) -> float:
         """`ns` as a share of the span."""

@@ -80,6 +80,18 @@ class Device:
         return (self.work.kind == WorkKind.KERNEL) & ~self.probes
 
     @cached_property
+    def queued_before(self) -> Mask:
+        """Work that was launched before the recording began, and so has no call and no op."""
+        ids, calls, call = self.work.correlation, self.trace.calls, self.own(self.launches.call)
+        if (call >= 0).all() or (call < 0).all():
+            return np.zeros(len(ids), bool)
+        # Each process has ids of its own, so only the threads that launch on this GPU are asked.
+        own = calls.correlation[np.isin(calls.thread, names.occurring(calls.thread[call[call >= 0]]))]
+        earlier = (ids > 0) & (ids < own[own > 0].min())
+        # Where later work lacks its call too, the program's launches are not all recorded, and this may be one of them.
+        return earlier & bool((call >= 0)[~earlier].all())
+
+    @cached_property
     def collectives(self) -> Mask:
         return self.kernels & (self.work.role == WorkRole.COLLECTIVE)
 

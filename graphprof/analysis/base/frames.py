@@ -22,6 +22,9 @@ _LIBRARIES = re.compile(
     "tensorrt_llm|timm|torch_geometric|torchao|torchaudio|torchmetrics|torchrec|torchvision|tqdm|transformer_engine|"
     "transformers|trl|vllm|xformers"
 )
+# The functions of torch's decorators and of its call path, which only pass a call on. Dynamo's are among them, since
+# torch wraps its optimizers in one even where nothing is compiled.
+_PASSES_ON = re.compile(r"_fn|inner|_?(\w+_)?wrapper|wrapped|decorate_\w+|_use_grad|(_wrapped)?_call_impl")
 
 
 class Owner(IntEnum):
@@ -42,6 +45,11 @@ def owner(frame: str) -> Owner:
     if inside != file or _LIBRARIES.fullmatch(package):
         return Owner.LIBRARY
     return Owner.PLUMBING if package in sys.stdlib_module_names or _STANDARD_LIBRARY.search(file) else Owner.USER
+
+
+def is_wrapper(frame: str) -> bool:
+    parts = _FRAME.fullmatch(frame)
+    return bool(parts and _PASSES_ON.fullmatch(parts[3])) and owner(frame) == Owner.PLUMBING
 
 
 def source_line(frames: list[str]) -> str | None:

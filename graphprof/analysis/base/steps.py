@@ -106,13 +106,7 @@ def _marked(device: Device, marks: StepMarks) -> Steps:
 
 def _left_over(device: Device, marks: StepMarks) -> Mask:
     """Work that was still queued when recording began. It belongs to an earlier step, though it runs in the first."""
-    calls, ids = device.trace.calls, device.work.correlation
-    numbered = calls.correlation > 0
-    if not numbered.any() or calls.start[0] > marks.edges[0] + FIRST_CALL_NS:
-        return np.zeros(len(ids), bool)
-    earlier = (ids > 0) & (ids < calls.correlation[numbered].min())
-    # Where later work lacks its call too, the program's launches are not all recorded, and this may be one of them.
-    return earlier & bool(device.own(device.launches.call >= 0)[~earlier].all())
+    return device.queued_before & bool((device.trace.calls.start[:1] <= marks.edges[0] + FIRST_CALL_NS).all())
 
 
 def _inferred(device: Device) -> Steps:

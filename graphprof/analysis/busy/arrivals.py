@@ -57,10 +57,11 @@ def find_arrivals(kernels: Kernels, idle: Mapping[str, Intervals], window: Windo
         return None
     trace, work = device.trace, device.work
     ranges = _ranges(device, rows)
-    label = np.where(ranges != NONE, take(trace.host.name, ranges), work.name[rows])
+    kernel = work.name[rows]
+    label = np.where(ranges != NONE, take(trace.host.name, ranges), kernel)
     inputs, arguments = take(trace.details.inputs, ranges), work.collective[rows]
-    _, firsts, index = np.unique(mix(label, inputs, arguments), return_index=True, return_inverse=True)
-    described = [_describe(trace, label[row], inputs[row], arguments[row]) for row in firsts.tolist()]
+    _, firsts, index = np.unique(mix(label, kernel, inputs, arguments), return_index=True, return_inverse=True)
+    described = [_describe(trace, label[row], kernel[row], inputs[row], arguments[row]) for row in firsts.tolist()]
     kinds = {kind: place for place, kind in enumerate(dict.fromkeys(kind for kind, _, _ in described if kind))}
     table = np.array([(kinds[each] if each else NONE, *sizes) for each, *sizes in described], np.int64)[index]
     end = window.end if len(every) == len(rows) else work.end[rows].max()
@@ -84,10 +85,17 @@ def _ranges(device: Device, rows: Ints) -> Ints:
     return ranges
 
 
-def _describe(trace: Trace, label: int, inputs: int, arguments: int) -> tuple[CollectiveKind | None, int, int]:
+def _describe(
+    trace: Trace, label: int, kernel: int, inputs: int, arguments: int
+) -> tuple[CollectiveKind | None, int, int]:
     """A collective's kind, its bytes, and the bytes that cross each GPU's link."""
     given = trace.collectives[arguments] if arguments != NONE else Collective("", "", 0, (), 0, 0, "")
     text = given.name or trace.names[label]
+    if text.removeprefix("nccl:") == "coalesced":
+        # A batch of any calls, most often a pipeline's sends and receives. Only its kernel can show a collective.
+        text, inputs = trace.names[kernel], NONE
+        if not _OPERATION.search(text.replace("SendRecv", "")):
+            return None, 0, 0
     if _POINT_TO_POINT.match(text):
         return None, 0, 0
     operation = _OPERATION.search(text)

@@ -11,6 +11,7 @@ from graphprof.analysis.base.device import Device
 from graphprof.analysis.base.nest import NONE, nothing
 from graphprof.analysis.busy import arithmetic
 from graphprof.analysis.busy.classes import CLASS, classify
+from graphprof.analysis.busy.crowding import crowding
 from graphprof.analysis.busy.peaks import peaks_of
 from graphprof.analysis.busy.workload import Tensor, Workload, tensors, workload
 from graphprof.analysis.throttling.drift import Drift
@@ -49,6 +50,11 @@ class Kernels:
     def durations(self) -> Ints:
         """Without the time slices of another process, which say nothing of the kernel."""
         return narrowed(self._sharing.own_times(self.device))
+
+    @cached_property
+    def crowding(self) -> Floats:
+        """By how many times each kernel was stretched by sharing the GPU with other streams."""
+        return shared_if_constant(crowding(self.device))
 
     @cached_property
     def signatures(self) -> tuple[Ints, list[Workload | None]]:
@@ -101,8 +107,13 @@ class Kernels:
         moved = self.per_signature(lambda each: each.bytes or np.nan, rows) / took
         tf32, plain = (in_call(self.device.named(name)[rows]) for name in (arithmetic.TF32, arithmetic.PLAIN_FLOAT32))
         bandwidth = (self.peaks and self.peaks.bytes_per_ns) or np.nan
+        figures = np.array([flops / 1000, moved, self._flops_share(rows, flops, tf32, plain), moved / bandwidth])
+        alone = np.bincount(call, self.durations[rows] / self.crowding[rows])[call]
+        # Kernels that need different units barely slow each other, which shows as a rate past the peak.
+        faster = took / alone
+        faster[(figures[2:] * faster > 1).any(axis=0)] = 1
         columns = np.full((4, length), np.nan, np.float32)
-        columns[:, rows] = flops / 1000, moved, self._flops_share(rows, flops, tf32, plain), moved / bandwidth
+        columns[:, rows] = figures * faster
         return KernelRates(self.kernel_class, *columns)
 
     def _calls(self, rows: Ints) -> Ints:

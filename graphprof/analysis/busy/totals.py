@@ -8,6 +8,7 @@ from graphprof.analysis.base.names import occurring
 from graphprof.analysis.base.nest import NONE
 from graphprof.analysis.base.window import Window
 from graphprof.analysis.busy.kernels import Kernels
+from graphprof.analysis.busy.no_rate import why_no_rate
 from graphprof.analysis.busy.workload import tensors
 from graphprof.results.busy import (
     IN_REPLAY,
@@ -31,7 +32,10 @@ TOP_MODULES = 30
 class BusyTotals:
     def __init__(self, kernels: Kernels, window: Window) -> None:
         self._kernels, self._origins = kernels, kernels.origins
-        self._rows = np.flatnonzero(kernels.device.kernels & (window.rows | (window.durations > 0)))
+        rows = np.flatnonzero(kernels.device.kernels & (window.rows | (window.durations > 0)))
+        self._class_ns = _sums(kernels.kernel_class[rows], window.durations[rows], len(KERNEL_CLASSES))
+        # The ops of work from before the recording are not known, and it would dilute the shares of the others.
+        self._rows = rows[~kernels.device.queued_before[rows] | (self._origins.op[rows] != NONE)]
         self._ns, self._begins = window.durations[self._rows], window.rows[self._rows]
         self._total = max(int(self._ns.sum()), 1)
 
@@ -40,8 +44,7 @@ class BusyTotals:
         return {"class_ns": self.class_ns(), "ops": self.ops(), "shapes": self.shapes(), "modules": self.modules()}
 
     def class_ns(self) -> FrozenMap[int]:
-        time = _sums(self._kernels.kernel_class[self._rows], self._ns, len(KERNEL_CLASSES))
-        return FrozenMap(dict(zip(KERNEL_CLASSES, time.tolist(), strict=True)))
+        return FrozenMap(dict(zip(KERNEL_CLASSES, self._class_ns.tolist(), strict=True)))
 
     def ops(self) -> tuple[OpTotal, ...]:
         op, device = self._origins.op[self._rows], self._kernels.device
@@ -88,11 +91,20 @@ class BusyTotals:
         present = np.flatnonzero(time[1:] + count[1:]) + 1
         top = present[np.argsort(-time[present], kind="stable")[:limit]]
         columns = {"gpu_ns": time, "share": time / self._total, "kernels": count}
-        if rates and any(self._kernels.signatures[1]):
+        # A trace with no shapes at all gets a note, and not a reason for each op.
+        if rates := rates and bool(self._kernels.signatures[1]):
             columns |= self._rates(group, size)
         values = {
             key: [None if np.isnan(each) else each for each in column[top].tolist()] for key, column in columns.items()
         }
+        if rates:
+            unrated = np.isnan(columns["tflops"][top]) & np.isnan(columns["gb_per_s"][top])
+            example = np.zeros(size, np.int64)
+            example[group] = self._rows
+            values["no_rate"] = [
+                why_no_rate(self._kernels, row) if lacks else None
+                for row, lacks in zip(example[top], unrated, strict=True)
+            ]
         return [(code - 1, {key: values[key][place] for key in values}) for place, code in enumerate(top.tolist())]
 
     def _rates(self, group: Ints, size: int) -> dict[str, Any]:

@@ -25,6 +25,7 @@ _DTYPES = {
 _MAX_ELEMENTS = 2**48  # more than any GPU holds, so a larger shape is damage
 # The backward pass of attention has five matrix products to the forward pass's two, as it computes the scores again.
 _ATTENTION_BACKWARD = 2.5
+_INDEX_BYTES = 8
 
 
 class Tensor(NamedTuple):
@@ -51,12 +52,20 @@ class Workload(NamedTuple):
 
 def workload(op: str, inputs: OpInputs) -> Workload | None:
     """None for an op with no formula here, or whose inputs are not what the formula expects."""
-    formula = next((formula for pattern, formula in _FORMULAS.items() if re.fullmatch(pattern, op)), None)
+    formula = _formula(op)
     try:
         found = formula(tensors(inputs), inputs.values) if formula else None
     except (LookupError, ValueError, TypeError, ArithmeticError):
         return None
     return found if found and found.flops >= 0 and found.bytes >= 0 else None
+
+
+def has_formula(op: str) -> bool:
+    return _formula(op) is not None
+
+
+def _formula(op: str) -> "_Formula | None":
+    return next((formula for pattern, formula in _FORMULAS.items() if re.fullmatch(pattern, op)), None)
 
 
 def tensors(inputs: OpInputs) -> dict[int, Tensor]:
@@ -71,6 +80,7 @@ def tensors(inputs: OpInputs) -> dict[int, Tensor]:
 
 
 _Tensors = dict[int, Tensor]
+_Formula = Callable[[_Tensors, list[Any]], Workload | None]
 
 
 def _product(given: _Tensors, _: list[Any], first: int = 0, transposed: bool = False) -> Workload | None:
@@ -137,6 +147,33 @@ def _passes(given: _Tensors, _: list[Any], passes: int) -> Workload:
     return Workload(None, given[0].dtype, bytes=passes * given[0].bytes)
 
 
+def _resized(image: Tensor, sizes: list[int], index_bytes: int = 0) -> Workload | None:
+    """Reads an image, and writes one whose last dimensions have these sizes."""
+    written = prod(map(int, (*image.shape[: -len(sizes)], *sizes)))
+    moved = image.bytes + written * (image.element_bytes + index_bytes)
+    return Workload(None, image.dtype, bytes=moved) if 0 <= written < _MAX_ELEMENTS else None
+
+
+def _to_size(given: _Tensors, values: list[Any], size: int = 1, index_bytes: int = 0) -> Workload | None:
+    return _resized(given[0], values[size], index_bytes)
+
+
+def _pooling(given: _Tensors, values: list[Any], axes: int, is_max: bool) -> Workload | None:
+    """A max pool also has a dilation, and writes the place of each maximum."""
+    window, stride, padding = values[1], values[2] or values[1], values[3]
+    dilation, round_up = (values[4], values[5]) if is_max else ([1], values[4])
+    sizes = []
+    for axis, size in enumerate(given[0].shape[-axes:]):
+        taps, step, pad, spread = (each[axis % len(each)] for each in (window, stride, padding, dilation))
+        sizes.append((size + 2 * pad - spread * (taps - 1) - 1 + bool(round_up) * (step - 1)) // step + 1)
+    return _resized(given[0], sizes, _INDEX_BYTES * is_max)
+
+
+def _dropout(given: _Tensors, _: list[Any]) -> Workload:
+    """It also writes a mask, of a byte an element."""
+    return Workload(None, given[0].dtype, bytes=2 * given[0].bytes + given[0].elements)
+
+
 def _each_argument_once(given: _Tensors, _: list[Any]) -> Workload:
     largest = max(given.values(), key=lambda tensor: tensor.bytes)
     return Workload(None, largest.dtype, bytes=sum(tensor.bytes for tensor in given.values()))
@@ -145,14 +182,17 @@ def _each_argument_once(given: _Tensors, _: list[Any]) -> Workload:
 _UNARY = (
     "abs|neg|exp|expm1|log|log1p|sqrt|rsqrt|reciprocal|sin|cos|tanh|erf|sigmoid|relu|gelu|silu|mish|elu|leaky_relu|"
     "hardtanh|hardswish|hardsigmoid|softplus|threshold|round|floor|ceil|sign|sgn|nan_to_num|bitwise_not|"
-    "clamp|clamp_min|clamp_max"
+    "clamp|clamp_min|clamp_max|log2|log10|exp2|tan|atan|erfinv|trunc|logit|triu|tril|flip|roll|cumsum|cumprod"
 )
 _BINARY = (
     "add|sub|rsub|mul|div|pow|maximum|minimum|remainder|masked_fill|bitwise_(and|or|xor)|"
-    "(threshold|gelu|silu|tanh|sigmoid|hardtanh|hardswish|leaky_relu|native_dropout)_backward"
+    "floor_divide|fmod|atan2|xlogy|mse_loss|smooth_l1_loss|huber_loss|_prelu_kernel|"
+    "(threshold|gelu|silu|mish|elu|tanh|sigmoid|logit|softplus|hard(tanh|swish|sigmoid)|leaky_relu|native_dropout)_backward"
 )
+_REDUCTIONS = "sum|nansum|mean|prod|a?max|a?min|aminmax|argmax|argmin|all|any|(var|std)(_mean)?|(linalg_vector_)?norm"
+_NORMS = "native_(layer|group|batch)_norm|(cudnn|miopen)_batch_norm|_native_batch_norm_legit\\w*|_fused_rms_norm"
 # The numbers are places among an op's arguments, as its schema in torch gives them.
-_FORMULAS: dict[str, Callable[[_Tensors, list[Any]], Workload | None]] = {
+_FORMULAS: dict[str, _Formula] = {
     "aten::(mm|bmm|mv|_scaled_mm|_int_mm)": _product,
     "aten::(addmm|baddbmm|addmv|_addmm_activation)_?": partial(_product, first=1),
     "aiter::gemm_a16w16|vllm::rocm_unquantized_gemm": partial(_product, transposed=True),
@@ -174,11 +214,20 @@ _FORMULAS: dict[str, Callable[[_Tensors, list[Any]], Workload | None]] = {
     ),
     f"aten::({_UNARY})_?": partial(_pointwise, operands=1),
     f"aten::({_BINARY})_?": partial(_pointwise, operands=2),
-    "aten::(where|addcmul|addcdiv|lerp)_?": _pointwise,
-    "aten::(eq|ne|lt|le|gt|ge|logical_(and|or))": partial(_pointwise, operands=2, out_bytes=1),
-    "aten::(fill_|zero_|normal_|uniform_|bernoulli_|sum|mean|amax|amin|argmax|argmin)": partial(_passes, passes=1),
-    "aten::(_softmax|_log_softmax|native_layer_norm|_fused_rms_norm)": partial(_passes, passes=2),
-    "aten::(_log)?_softmax_backward_data": partial(_passes, passes=3),
+    "aten::(where|addcmul|addcdiv|lerp|(mse|smooth_l1|huber)_loss_backward)_?": _pointwise,
+    "aten::(eq|ne|lt|le|gt|ge|isnan|logical_(and|or|not))": partial(_pointwise, operands=2, out_bytes=1),
+    "aten::(fill|zero|normal|uniform|bernoulli|random|exponential)_": partial(_passes, passes=1),
+    f"aten::({_REDUCTIONS}|batch_norm_stats)": partial(_passes, passes=1),
+    f"aten::(_(log_)?softmax|{_NORMS}|batch_norm_(elemt|backward_reduce))": partial(_passes, passes=2),
+    f"aten::(_(log_)?softmax_backward_data|({_NORMS})_backward|batch_norm_backward_elemt)": partial(_passes, passes=3),
+    "aten::native_dropout": _dropout,
+    **{f"aten::avg_pool{axes}d": partial(_pooling, axes=axes, is_max=False) for axes in (2, 3)},
+    **{f"aten::max_pool{axes}d_with_indices": partial(_pooling, axes=axes, is_max=True) for axes in (2, 3)},
+    r"aten::(_adaptive_avg_pool|_?upsample_[a-z_]+)\dd(_aa)?": _to_size,
+    r"aten::adaptive_max_pool\dd": partial(_to_size, index_bytes=_INDEX_BYTES),
+    r"aten::_?upsample_\w+_backward": partial(_to_size, size=2),
+    # One argument of these has the shape of their result, and stands for it.
+    r"aten::(\w+_pool\dd(_with_indices)?|(reflection|replication)_pad\dd)_backward": _each_argument_once,
     "aten::copy_": _each_argument_once,
     # Inductor passes a kernel its outputs too. One that indexes touches only a part of an argument.
     "triton_(poi|red|per)_(?!.*(index|embedding|gather|scatter|slice|select|split|cat)).*": _each_argument_once,

@@ -9,10 +9,12 @@ from graphprof.results.report import Finding
 
 
 def find(totals: Totals) -> Finding | None:
-    return gap_finding(totals, "queued", *_words(totals)) if is_notable(totals.report, "queued") else None
+    words = _words(totals) if is_notable(totals.report, "queued") else None
+    return gap_finding(totals, "queued", *words) if words else None
 
 
-def _words(totals: Totals) -> tuple[str, str]:
+def _words(totals: Totals) -> tuple[str, str] | None:
+    """None where the time is mostly the usual latency between kernels, about which there is nothing to do."""
     lengths = totals.idle["queued"].lengths
     if 2 * totals.report.shared_wait_ns > lengths.sum():
         waits = count(len(totals.window.clip(totals.diagnosis.sharing.waits)), "time")
@@ -22,12 +24,7 @@ def _words(totals: Totals) -> tuple[str, str]:
         )
     long = lengths[lengths >= LONG_WAIT_NS]
     if 2 * long.sum() < lengths.sum():
-        short = lengths[lengths < LONG_WAIT_NS]
-        return (
-            f"The GPU paused for about {duration(float(short.mean()))} before work that was already launched, "
-            f"{count(len(short), 'time')}.",
-            "This is the usual latency between kernels. Only fewer, larger kernels reduce it.",
-        )
+        return None
     worst = totals.report.queued_waits[0]
     message = f"Launched work waited {count(len(long), 'time')} with nothing visible running"
     message += f". {count(worst.count, 'wait')} ({duration(worst.total_ns)}) came" if worst.count < len(long) else ","

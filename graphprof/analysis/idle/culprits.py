@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from graphprof.analysis.base.device import Device
+from graphprof.analysis.base.frames import is_wrapper
 from graphprof.analysis.base.threads import ANY_THREAD, on_own_thread
 from graphprof.analysis.idle.gaps import Waits
 from graphprof.results.report import Gap, HostOp
@@ -78,7 +79,9 @@ def covering(device: Device, start: int, end: int, thread: int) -> tuple[str, ..
         if own != ANY_THREAD:
             rows = rows[table.thread[rows] == own]
         if isinstance(table, Host):
-            rows = rows[(table.kind[rows] != HostKind.OVERHEAD) & (table.role[rows] != HostRole.STEP)]
+            wrappers = [code for code in np.unique(table.name[rows]).tolist() if is_wrapper(trace.names[code])]
+            is_mark = np.isin(table.role[rows], (HostRole.STEP, HostRole.SERVER_STEP))
+            rows = rows[(table.kind[rows] != HostKind.OVERHEAD) & ~is_mark & ~np.isin(table.name[rows], wrappers)]
         parts.append((table.start[rows], table.end[rows], table.name[rows]))
     begin, finish, name = (np.concatenate(column) for column in zip(*parts, strict=True))
     overlap = np.minimum(finish, end) - np.maximum(begin, start)

@@ -58,7 +58,7 @@ class CudaGraph(Remedy):
 
     def why_not(self) -> str | None:
         report, nodes = self.totals.report, self.nodes
-        if self.step.program_has_graphs or report.graphed_share >= MOSTLY_GRAPHED:
+        if self.step.program_has_graphs or report.graphs.coverage >= MOSTLY_GRAPHED:
             return "the program has graphs already"
         if report.share(report.gap_ns["unknown"]) > MAX_UNKNOWN_SHARE:
             return "too much of the time has no known cause"
@@ -135,7 +135,7 @@ class LongerGraph(CudaGraph):
 
     def why_not(self) -> str | None:
         report = self.totals.report
-        if report.graphed_share < MOSTLY_GRAPHED:
+        if report.graphs.coverage < MOSTLY_GRAPHED:
             return "most of the step is in no graph"
         return (
             None
@@ -144,7 +144,7 @@ class LongerGraph(CudaGraph):
         )
 
     def rewrite(self, graph: StepGraph) -> StepGraph:
-        if self.totals.report.graphed_share < ALL_GRAPHED:
+        if self.totals.report.graphs.coverage < ALL_GRAPHED:
             return super().rewrite(graph)
         return graph.changed(self.nodes.is_work, dispatch=np.minimum(graph.dispatch, REPLAY_NS))
 
@@ -155,11 +155,11 @@ class LongerGraph(CudaGraph):
         times = f"it waited {count(launches, 'time')}, {duration(waited.total / launches)} on average"
         problem = f"The GPU runs out of work between graph replays: {times}."
         advice = "Put more work into each graph, such as several steps, or cut the host's code between replays."
-        if report.graphed_share < ALL_GRAPHED:
+        if report.graphs.coverage < ALL_GRAPHED:
             outside = report.graphs.outside
             first = f", starting with {places.briefly(outside[0].name)}" if outside and self.traits.is_torch else ""
             advice = (
-                f"Graphs hold {percent(report.graphed_share)} of kernel time. Bring the rest into one graph{first}."
+                f"Graphs hold {percent(report.graphs.coverage)} of kernel time. Bring the rest into one graph{first}."
             )
             advice += _in_the_way(blockers(self.totals.diagnosis, self.totals.main_steps))
         return Words("between graph replays", problem, advice, longest(waited), "Without that wait")

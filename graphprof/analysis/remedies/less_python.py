@@ -58,5 +58,5 @@ def _library_call(totals: Totals, start: int, end: int) -> str:
     rows = rows[covers & totals.diagnosis.host.time.op_threads[host.thread[rows]]]
     stack = [trace.names[code] for code in host.name[rows].tolist()]  # outermost first
     own = [depth for depth, frame in enumerate(stack) if frames.owner(frame) == frames.Owner.USER]
-    called = stack[own[-1] + 1 : own[-1] + 2] if own else []
+    called = [frame for frame in stack[own[-1] + 1 :] if not frames.is_wrapper(frame)] if own else []
     return f", mostly in its call of {places.briefly(called[0])}" if called else ""

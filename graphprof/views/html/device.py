@@ -15,6 +15,7 @@ from graphprof.views.tables.advice import BLOCKERS, COPIES, OUTSIDE_GRAPHS, QUEU
 from graphprof.views.tables.columns import Table
 from graphprof.views.tables.report import DEVICE_TABLES, GAPS, HOST_OPS, KERNELS, STEPS
 from graphprof.views.timeline.gpu import inferred_causes
+from graphprof.views.tokens import tokens_text
 
 # The colour of a table's bars, where it is not that of GPU work.
 _BAR_STYLES = {GAPS: "rest", HOST_OPS: "host", COPIES: "copy", QUEUED_WAITS: "queued"}
@@ -86,7 +87,8 @@ def _step_times(device: DeviceReport, trace: TraceReport) -> Content:
     bars = [Bar(name, ns, duration(ns), "rest") for name, ns in times.items() if ns]
     if forecast := device.graphs.forecast_step_ns:
         bars.append(Bar("As one CUDA graph (forecast)", forecast, f"≈{duration(forecast)}", "replay", inferred=True))
-    return bar_chart("The usual step", bars) if len(bars) > 1 else None
+    tokens = device.tokens_per_s and muted(tokens_text(device))
+    return [bar_chart("The usual step", bars), tokens or None] if len(bars) > 1 or tokens else None
 
 
 def _coverage(device: DeviceReport) -> Content:

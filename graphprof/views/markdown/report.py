@@ -13,6 +13,7 @@ from graphprof.views.markdown.parts import ROWS, bullets, remarks, titled
 from graphprof.views.markdown.text import code, escaped, prose
 from graphprof.views.tables import report as tables
 from graphprof.views.text import printable
+from graphprof.views.tokens import tokens_text
 
 FIXES = 3
 FINDINGS = 3
@@ -57,6 +58,8 @@ def _trace(trace: TraceReport, verbose: bool) -> Iterator[str]:
     yield from _findings("Also", last, verbose)
     if trace.devices:
         busiest = max(trace.devices, key=lambda each: each.busy_ns)
+        if busiest.tokens_per_s:
+            yield prose(tokens_text(busiest))
         if total := sum(busiest.class_ns.values()):
             shares = {KERNEL_CLASSES.get(key, key): ns / total for key, ns in busiest.class_ns.items()}
             yield f"Kernel time: {_listed(shares)}."

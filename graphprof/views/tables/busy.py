@@ -15,7 +15,15 @@ _RATES = (
 _MEGABYTES = Column("MB", "bytes", Format(lambda size: rate(size / 1e6)))
 _BUS = Column("Bus GB/s", "bus_gb_per_s", _RATE)
 
-OPS = Table("Kernel time by op", "ops", OpTotal, (Column("Op", "name", NAME), *_TIME, *_RATES))
+_OP = Column(
+    "Op",
+    "op",
+    NAME,
+    lambda row, _: f"{row.name} (no rate: {row.no_rate})" if row.no_rate else row.name,
+    search=lambda row: row.name,
+)
+
+OPS = Table("Kernel time by op", "ops", OpTotal, (_OP, *_TIME, *_RATES))
 SHAPES = Table(
     "Kernel time by op and shape",
     "shapes",

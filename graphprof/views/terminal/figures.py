@@ -8,6 +8,7 @@ from graphprof.common.units import count, duration, percent
 from graphprof.results.report import DeviceReport, TraceReport
 from graphprof.views.terminal.busy import kernel_time
 from graphprof.views.terminal.parts import MIN_LEGEND_SHARE, line
+from graphprof.views.tokens import tokens_text
 
 # A forecast within this of the step is no gain: the forecast itself is good to a few per cent.
 MIN_GRAPH_GAIN = 0.04
@@ -16,6 +17,8 @@ MIN_GRAPH_GAIN = 0.04
 def figures(device: DeviceReport, trace: TraceReport) -> Iterator[RenderableType]:
     if text := "; ".join(_step_and_graphs(device, trace)):
         yield line(f"{text[0].upper()}{text[1:]}.")
+    if device.tokens_per_s:
+        yield line(tokens_text(device))
     shares = {cause: device.share(ns) for cause, ns in device.host_ns.items()}
     if host := [f"{cause} {percent(share)}" for cause, share in shares.items() if share >= MIN_LEGEND_SHARE]:
         yield line(f"Waiting for the host: {', '.join(host)}.")
@@ -44,4 +47,4 @@ def _step_and_graphs(device: DeviceReport, trace: TraceReport) -> Iterator[str]:
         yield forecast if helps else "no faster as one graph"
     if graphs.coverage:
         whole = "all work" if device.gap_ns["graph_hidden"] else "kernel time"
-        yield f"graphs hold {percent(device.graphed_share)} of {whole}"
+        yield f"graphs hold {percent(graphs.coverage)} of {whole}"

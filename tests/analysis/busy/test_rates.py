@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import msgspec
@@ -183,6 +184,7 @@ def test_the_windows_of_a_partition_add_up():
 SIZES = st.lists(st.integers(-2, 10**20) | st.integers(0, 9), max_size=5)
 ANYTHING = st.none() | st.text(max_size=3) | st.floats(allow_nan=False, allow_infinity=False) | SIZES | st.booleans()
 OPS = "mm addmm bmm cudnn_convolution convolution_backward _flash_attention_forward add where copy_ fill_"
+OPS += " max_pool2d_with_indices avg_pool3d upsample_nearest2d upsample_bilinear2d_backward native_batch_norm"
 
 
 @given(
@@ -193,3 +195,106 @@ OPS = "mm addmm bmm cudnn_convolution convolution_backward _flash_attention_forw
 def test_odd_inputs_give_a_finite_workload_or_none(op, shapes, values):
     found = workload(f"aten::{op}", OpInputs(tuple(json.dumps(x).encode() for x in (shapes, [FLOAT] * 5, values, []))))
     assert found is None or (0 <= found.flops < 1e60 and 0 <= found.bytes < 1e60)
+
+
+def side_by_side(folder, length, other_length, other_grid):
+    """The rate of a product that fills the GPU, while a kernel on another stream starts with it."""
+    program = ShapedProgram()
+    program.kernel("other", other_length, stream=8, grid=other_grid, wait=6)
+    with program.inside("aten::mm", "cpu_op", **{"Input Dims": [[4096, 4096]] * 2, "Input type": [BF16] * 2}):
+        program.kernel(GEMM, length, grid=528)
+    return next(op.tflops for op in program.gpu(folder).ops if op.name == "aten::mm")
+
+
+@pytest.mark.parametrize(
+    ("length", "other_length", "other_grid", "alone"),
+    [(400, 400, 528, 200), (300, 200, 528, 200), (250, 250, 33, 200), (200, 200, 528, 200)],
+    ids=[
+        "throughout",
+        "in part",
+        "with a quarter of the GPU's blocks",
+        "with no loss, as half the time is past the peak",
+    ],
+)
+def test_a_rate_allows_for_kernels_on_other_streams(tmp_path, length, other_length, other_grid, alone):
+    assert side_by_side(tmp_path, length, other_length, other_grid) == pytest.approx(FLOPS / alone / 1e6, rel=1e-4)
+
+
+def test_work_from_before_the_recording_does_not_dilute_an_ops_share(tmp_path):
+    program = ShapedProgram()
+    for _ in range(3):
+        program.call("cudaLaunchKernel", recorded=False)
+        program.work(GEMM, 200)
+    gpu = program.mm(GEMM, 200, times=3).gpu(tmp_path)
+    assert [(op.name, op.share, op.kernels) for op in gpu.ops] == [("aten::mm", 1, 3)]
+    assert (gpu.kernels, gpu.class_ns["gemm"]) == (6, 1_200_000)
+
+
+@pytest.mark.slow
+def test_bytes_agree_with_the_tensors_that_torch_reads_and_writes(tmp_path):
+    torch = pytest.importorskip("torch")
+    from torch.nn import functional
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    def run():
+        image, ones = torch.rand(4, 8, 33, 40, requires_grad=True), torch.ones(8, requires_grad=True)
+        for result in (
+            functional.batch_norm(image, None, None, ones, ones, training=True),
+            functional.group_norm(image, 2, ones, ones),
+            functional.layer_norm(image, (33, 40)),
+            functional.max_pool2d(image, 3, 2, 1),
+            functional.avg_pool2d(image, 2, ceil_mode=True),
+            functional.adaptive_avg_pool2d(image, 7),
+            functional.interpolate(image, scale_factor=2),
+            functional.interpolate(image, size=(50, 9), mode="bilinear"),
+        ):
+            result.backward(torch.ones_like(result))
+
+    moved = {}
+
+    class Count(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args, kwargs=None):
+            result = op(*args, **kwargs or {})
+            read = [*args]
+            if "pool" in op.name() and "backward" in op.name():
+                del read[1]  # given for its shape
+            both = [*read, *(result if isinstance(result, tuple) else [result])]
+            moved[op.name()] = sum(each.nbytes for each in both if isinstance(each, torch.Tensor))
+            return result
+
+    with Count():
+        run()
+    with torch.profiler.profile(record_shapes=True) as profile:
+        run()
+    profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    trace = read_trace(tmp_path / "trace.json")
+    expected = {op: size for op, size in moved.items() if re.search("norm|pool|upsample", op)}
+    innermost = dict(zip((trace.names[name] for name in trace.host.name), trace.details.inputs, strict=True))
+    counted = {op: workload(op, trace.details.distinct_inputs[innermost[op]]).bytes for op in expected}
+    assert (len(counted), counted) == (16, pytest.approx(expected, rel=0.01))
+
+
+def test_each_op_has_a_rate_or_a_reason(tmp_path):
+    program, kernel = ShapedProgram(), (pointwise("Any"), 10)
+    program.op("aten::cudnn_batch_norm", [[8, 64, 56, 56], [64]], ("bn_fw_tr", 10))
+    program.op("aten::_foreach_add_", [[[8], [4]]], kernel, dtype="TensorList")
+    program.op("aten::index_select", [[8, 4], [], [2]], kernel)
+    program.op("aten::neg", [[]], kernel)
+    program.op("aten::cudnn_convolution", [[8, 3, 9, 9], [4, 3, 3, 3]], ("conv", 10))
+    program.op("aten::mm", [[8, 8], [8, 8]], kernel)
+    program.op("record_param_comms", [[8]], ("ncclDevKernel_AllReduce", 10))
+    program.op("mine::op", [[8]], kernel)
+    program.op("aten::add", None, kernel)
+    report = graphprof.analyze(program.save(tmp_path / "trace.json"))
+    assert {op.name: op.no_rate or op.gb_per_s for op in report.traces[0].devices[0].ops} == {
+        "aten::cudnn_batch_norm": pytest.approx(2 * 2 * 8 * 64 * 56 * 56 / 10_000),
+        "aten::_foreach_add_": "lists have no dtype",
+        "aten::index_select": "depends on its indices",
+        "aten::neg": "no tensor input",
+        "aten::cudnn_convolution": "arguments missing or not covered",
+        "aten::mm": "empty, or its main kernel is missing",
+        "record_param_comms": "waits for other GPUs",
+        "mine::op": "no formula",
+        "aten::add": "no shapes or dtypes",
+    }
+    assert "mine::op (no rate: no formula)" in report._repr_mimebundle_()["text/html"]

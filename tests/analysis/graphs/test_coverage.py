@@ -1,4 +1,7 @@
+import pytest
 from program import Program
+
+import graphprof
 
 
 def test_coverage_and_what_runs_outside_with_inductors_reason(tmp_path):
@@ -33,3 +36,11 @@ def test_a_forecast_keeps_the_waits_that_a_graph_would_not_end(tmp_path):
             program.kernel("gemm", 1000)
             program.kernel("unpack", 1000, wait=3000)
     assert program.gpu(tmp_path).graphs.forecast_step_ns == 5_000_800
+
+
+def test_coverage_counts_the_iterations_that_a_loop_hides(samples):
+    [gpu] = graphprof.analyze(samples / "quadrants-graph.json.gz").traces[0].devices
+    whole = sum(gpu.class_ns.values()) + gpu.gap_ns["graph_hidden"]
+    assert gpu.graphs.coverage == pytest.approx(1 - sum(op.gpu_ns for op in gpu.graphs.outside) / whole)
+    assert gpu.graphs.coverage == pytest.approx(1 - sum(op.share for op in gpu.graphs.outside))
+    assert gpu.graphs.coverage > 0.98

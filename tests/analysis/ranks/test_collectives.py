@@ -121,3 +121,22 @@ def test_pairs_are_true_whatever_the_offset_and_the_losses(seed):
     assert pair(first, second).tolist() == expected.tolist()
     unrelated = second._replace(end=np.sort(random.integers(end[0], end[-1], len(second.end))))
     assert (pair(first, unrelated) == -1).all()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "matched"),
+    [
+        ("ncclDevKernel_SendRecv", []),
+        ("ncclDevKernel_Generic", []),
+        ("ncclDevKernel_AllGather_RING_LL", ["all_gather"]),
+    ],
+)
+def test_a_coalesced_batch_is_matched_only_where_its_kernel_is_a_collective(tmp_path, kernel, matched):
+    for rank in range(2):
+        program = Program(distributedInfo={"rank": rank})
+        for _ in range(6):
+            program.kernel("gemm", 2000 + 3000 * rank, "aten::mm")
+            with program.inside("nccl:coalesced"):
+                program.kernel(kernel, 4000 - 3000 * rank)
+        program.save(tmp_path / f"{rank}.json")
+    assert [each.name for each in graphprof.analyze(tmp_path).ranks.collectives] == matched

@@ -282,13 +282,13 @@ def test_probes_read_the_clock_and_stay_out_of_the_tables(tmp_path):
     gpu = program.gpu(tmp_path)
 
     assert (gpu.clock.evidence, gpu.clock.peak_mhz, gpu.clock.throttled_mhz) == (("probe",), 2000, 1600)
-    assert ([kernel.name for kernel in gpu.top_kernels], gpu.kernels) == (["varied"], 600)
+    assert ([kernel.name for kernel in gpu.top_kernels], gpu.kernels) == (["varied"], 300)
 
 
 def test_the_probes_of_a_later_session_are_not_the_programs_kernels(samples):
     gpu = graphprof.analyze(samples / "probe-second-session.json.gz").traces[0].devices[0]
     (kernel,) = gpu.top_kernels
-    assert (gpu.kernels, kernel.calls) == (11, 1) and "add" in kernel.name
+    assert (gpu.kernels, kernel.calls) == (1, 1) and "add" in kernel.name
 
 
 def test_the_clock_that_held_is_one_that_was_sampled(samples):
