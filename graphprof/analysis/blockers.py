@@ -84,10 +84,10 @@ def _optimizer(found: DeviceDiagnosis, steps: Ints) -> Iterator[Blocker]:
     if len(marks) >= MIN_STEP_SHARE * len(steps):
         inside = slice(*np.searchsorted(events.start, [events.start[marks[-1]], events.end[marks[-1]]]))
         if names.matching(device.trace.names, events.name[inside], _READ).any():
-            where = places.of_events(device, marks[-1:], np.ones(1))
-            yield Blocker(
-                "optimizer", where.first, len(marks), "A capture needs an optimizer made with capturable=True."
-            )
+            kind = re.split("[#.]", device.trace.names[events.name[marks[-1]]])[2]
+            place = places.of_events(device, marks[-1:], np.ones(1)).place
+            where = f"{kind}'s step" + (f" at {place.file}:{place.line}" if place.file else "")
+            yield Blocker("optimizer", where, len(marks), "A capture needs an optimizer made with capturable=True.")
 
 
 def _listed(cause: str, found: places.Places, message: str) -> Iterator[Blocker]:

@@ -75,12 +75,22 @@ def _folder_name(_: click.Context, option: click.Parameter, value: str | None) -
     f"[default: until it ends, or {SIGNAL_WINDOW_S:g} with --on-signal]",
 )
 @click.option(
-    "--on-signal", is_flag=True, help="Record one window on each signal. Each process prints the command that sends it."
+    "--on-signal",
+    is_flag=True,
+    default=None,
+    help="Record one window on each signal. Each process prints the command that sends it.",
 )
 @click.option(
-    "--with-stack", is_flag=True, help="Record Python stacks, for modules and source lines. It slows the host."
+    "--with-stack",
+    is_flag=True,
+    default=None,
+    help="Record Python stacks, for modules and source lines. It slows the host.",
 )
-@click.option("--record-shapes", is_flag=True, help="Record the shapes of each op's inputs.")
+@click.option(
+    "--record-shapes/--no-record-shapes",
+    default=None,
+    help="Record the shapes of each op's inputs, from which savings are estimated.  [default: on]",
+)
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
     dry_run: bool,
@@ -122,7 +132,7 @@ def command(
 
 
 def _trace_options(folder: str | None, recording: dict[str, Any]) -> TraceOptions | None:
-    given = {name: value for name, value in recording.items() if value is not None and value is not False}
+    given = {name: value for name, value in recording.items() if value is not None}
     if folder is None:
         if given:
             raise click.UsageError(f"--{min(given).replace('_', '-')} is an option of --trace DIR, which is missing.")

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from graphprof.analysis.base.device import Device
-from graphprof.trace.model import Floats
+from graphprof.trace.model import Floats, Ints
 
 
 def crowding(device: Device) -> Floats:
@@ -15,13 +15,18 @@ def crowding(device: Device) -> Floats:
     start, end = work.start[rows], work.end[rows]
     if not (start[1:] < end[:-1]).any():
         return found
-    edges, asked = np.r_[start, end], _asked(device)[rows]
+    found[rows] = np.maximum((end - start) / np.maximum(time_alone(start, end, _asked(device)[rows]), 1), 1)
+    return found
+
+
+def time_alone(start: Ints, end: Ints, asked: Floats) -> Floats:
+    """How long each kernel would take with the GPU to itself, given the share of the GPU that each would fill."""
+    edges = np.r_[start, end]
     order = np.argsort(edges, kind="stable")
     load = np.maximum(np.cumsum(np.r_[asked, -asked][order]), 1)
-    served = np.zeros(len(edges))  # up to each edge, the time that a kernel would have needed alone
+    served = np.zeros(len(edges))  # up to each edge
     served[order[1:]] = np.cumsum(np.diff(edges[order]) / load[:-1])
-    found[rows] = np.maximum((end - start) / np.maximum(served[len(rows) :] - served[: len(rows)], 1), 1)
-    return found
+    return served[len(start) :] - served[: len(start)]
 
 
 def _asked(device: Device) -> Floats:

@@ -5,6 +5,7 @@ import numpy as np
 from graphprof.analysis.base import names
 from graphprof.analysis.base.host import outermost
 from graphprof.analysis.base.rows import either
+from graphprof.analysis.busy.crowding import time_alone
 from graphprof.analysis.model.edges import Launched, host_edges, stream_edges
 from graphprof.analysis.model.graph import HOST, StepGraph
 from graphprof.analysis.model.nodes import Nodes
@@ -98,19 +99,8 @@ def _gpu_work(totals: Totals, stretch: Stretch) -> tuple[Launched, Floats]:
     for own in (np.flatnonzero(lane == each) for each in range(int(lane.max()) + 1)):
         end[own] = np.maximum.accumulate(end[own])
         start[own[1:]] = np.maximum(start[own[1:]], end[own[:-1]])
-    length = np.where(computes, _own_share(start, end, computes), end - start)
+    length = np.where(computes, time_alone(start, end, computes.astype(float)), end - start)
     return Launched(lane, stream, stretch.launched, start, end, computes), length
-
-
-def _own_share(start: Ints, end: Ints, sharing: Mask) -> Floats:
-    """Each moment is split evenly among the work that runs in it."""
-    if not sharing.any():
-        return np.zeros(len(start))
-    edges = np.r_[start[sharing], end[sharing]] - start.min()
-    order = np.argsort(edges, kind="stable")
-    running = np.cumsum(np.where(order < np.count_nonzero(sharing), 1, -1))
-    so_far = np.r_[0, np.cumsum(np.diff(edges[order]) / np.maximum(running[:-1], 1))]
-    return np.diff(np.interp([start - start.min(), end - start.min()], edges[order], so_far), axis=0)[0]
 
 
 def _gaps(work: Launched, was_late: Mask, awaited: Ints, waiter: Ints) -> tuple[Floats, Floats]:

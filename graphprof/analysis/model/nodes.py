@@ -85,6 +85,12 @@ class Nodes:
         return self.is_work & np.array([bool(pattern.search(self.origins.name(code) or "")) for code in codes])[index]
 
     @cached_property
+    def begins_op(self) -> Mask:
+        """An op's further launches come from its library, with no Python between them."""
+        op_row = self.origins.op_row
+        return (np.diff(op_row, prepend=-1) != 0) | (op_row < 0)
+
+    @cached_property
     def in_optimizer(self) -> Mask:
         return self.of_op(_OPTIMIZER, "module")
 

@@ -9,6 +9,7 @@ from graphprof.analysis.busy.workload import Workload
 from graphprof.analysis.model.graph import StepGraph, Units
 from graphprof.analysis.model.rates import ATTENTION_FIXED_NS, STREAM_FIXED_NS, scaled
 from graphprof.analysis.remedies.base import KernelRemedy, Words
+from graphprof.analysis.remedies.channels_last import CHANNELS_FIRST_NORM
 from graphprof.analysis.remedies.tf32 import float32_problem, product_ns
 from graphprof.trace.model import Floats, Mask
 
@@ -17,6 +18,7 @@ CONVOLUTION_SHARE = 0.48
 LEAST_CONVOLUTION_SHARE = 0.2  # convolutions come less close to the peak than products do
 # Kernels between the products move half the bytes, and the shortest of them gain less.
 STREAMING_SHARE = 0.55
+CHANNELS_FIRST_NORM_SLOWDOWN = 1.3  # such a batch norm took 1.2 to 1.5 times as long in bfloat16
 # A product casts its weight, its bias and often its input. Its backward pass casts their gradients back.
 CASTS_FORWARD, CASTS_BACKWARD = 2.5, 1.25
 # A cast is called from C++, so it costs the host this share of a usual launch. In training it is an autograd node too.
@@ -82,6 +84,7 @@ class Bf16(KernelRemedy):
             launches=graph.launches + casts,
             dispatch=graph.dispatch + casts * launch_share * self.step.launch_ns * ~nodes.is_replayed,
         )
+        graph = graph.estimated(nodes.named(CHANNELS_FIRST_NORM), scaled(graph.length, CHANNELS_FIRST_NORM_SLOWDOWN))
         return graph.estimated(self._narrowed & ~wide, scaled(graph.length, STREAMING_SHARE), bytes=graph.bytes / 2)
 
     @cached_property

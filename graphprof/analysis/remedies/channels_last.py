@@ -22,7 +22,8 @@ TRANSPOSE_LAUNCH_SHARE = 0.25
 _TO_CHANNELS_LAST = re.compile(r"nchwToNhwc|ncdhwToNdhwc")
 _TO_CHANNELS_FIRST = re.compile(r"nhwcToNchw|ndhwcToNcdhw")
 _EITHER_WAY = re.compile(r"^batched_transpose_\d")  # MIOpen's
-_BATCH_NORM, _BACKWARD = re.compile(r"(?<![a-z])bn_(fw_tr|bw)_1C11"), re.compile("bn_bw")
+CHANNELS_FIRST_NORM = re.compile(r"(?<![a-z])bn_(fw_tr|bw)_1C11")
+_BACKWARD = re.compile("bn_bw")
 _GROUP_NORM = re.compile("group_norm")
 
 
@@ -50,7 +51,7 @@ class ChannelsLast(KernelRemedy):
         passes = np.where(nodes.named(_BACKWARD), NORM_BACKWARD_PASSES, NORM_PASSES)
         moved = 4 * passes * nodes.per_inputs(lambda tensors: tensors[0].elements if tensors else np.nan)
         norm_ns = np.where(np.isnan(moved), scaled(graph.length, UNSHAPED_NORM_SHARE), self.rates.streaming_ns(moved))
-        graph = graph.estimated(nodes.named(_BATCH_NORM), np.minimum(graph.length, norm_ns))
+        graph = graph.estimated(nodes.named(CHANNELS_FIRST_NORM), np.minimum(graph.length, norm_ns))
         graph = graph.estimated(nodes.of_op(_GROUP_NORM), scaled(graph.length, GROUP_NORM_SLOWDOWN))
         # The time before a convolution's first transpose is that of the op, which stays.
         left = np.maximum(graph.dispatch - TRANSPOSE_LAUNCH_SHARE * self.step.launch_ns, 0)

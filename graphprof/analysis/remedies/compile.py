@@ -24,8 +24,8 @@ SMALL_NS = 5 * US  # a kernel this short works on a norm's statistics or a mask,
 KERNELS_FUSED = 6
 CASTS_LEFT = 0.5  # an input's cast joins the kernel before it, and a weight's stays
 # What the host spends, in usual launches: on a fused kernel, and on entering one compiled graph.
-FUSED_LAUNCH, ENTERING = 1.0, 9.0
-# Of the host's time for a kernel that stays. It loses its module's Python, but backward it is now called from Python.
+FUSED_LAUNCH, ENTERING = 1.3, 9.0
+# Of the host's time before an op that stays. It loses its module's Python, but backward it is now called from Python.
 FORWARD_CALL_SHARE, BACKWARD_CALL_SHARE = 0.75, 1.1
 LISTED_OPS = 4  # enough to recognise a chain by
 
@@ -34,6 +34,7 @@ _EAGER = re.compile(
     r"at::native|^void (\(anonymous namespace\)::)?(\w+_)?(elementwise|reduce|softmax)|cudnn::.*(bn_|batchnorm)"
 )
 _NOT_FUSED = re.compile("multi_tensor_apply|pool|lstm|gru|scan")
+_INDEXING = re.compile(r"aten::(gather|index|index_select|index_add_?|scatter_add_?)$")
 _COMPILED = re.compile("^triton_(poi|red|per|tem)_")
 _IN_COMPILED_CODE = re.compile("Torch-Compiled Region|CompiledFunction|CompiledFxGraph")
 
@@ -55,6 +56,7 @@ class Compile(KernelRemedy):
     def _fusible(self) -> Mask:
         nodes = self.nodes
         kernels = nodes.of_class("elementwise", "reduction") & nodes.named(_EAGER) & ~nodes.named(_NOT_FUSED)
+        kernels |= nodes.of_op(_INDEXING) & nodes.of_class("index")
         return self._reached & (kernels | nodes.copies(Direction.WITHIN_DEVICE))
 
     def why_not(self) -> str | None:
@@ -74,11 +76,12 @@ class Compile(KernelRemedy):
         launch_ns, eager = self.step.launch_ns, ~self.nodes.is_replayed
         others = self._reached & ~self._fusible & (graph.launches > 0)
         traced_dispatch = np.minimum(graph.dispatch, self.step.graph.dispatch)
+        call_share = np.where(self.nodes.is_backward, BACKWARD_CALL_SHARE, FORWARD_CALL_SHARE)
         graph = graph.changed(
             others,
             length=graph.length - (1 - CASTS_LEFT) * graph.casts,
             launches=1 + (graph.launches - 1) * CASTS_LEFT,
-            dispatch=np.where(self.nodes.is_backward, BACKWARD_CALL_SHARE, FORWARD_CALL_SHARE) * traced_dispatch
+            dispatch=np.where(self.nodes.begins_op, call_share, 1) * traced_dispatch
             + (graph.launches - 1) * CASTS_LEFT * FUSED_LAUNCH * launch_ns * eager,
         )
         members, chain = self._chains(graph)
@@ -111,7 +114,8 @@ class Compile(KernelRemedy):
 
     @cached_property
     def _sizes(self) -> Floats:
-        return self.nodes.per_inputs(_largest).astype(float)
+        """An op that indexes joins tensors of any sizes."""
+        return np.where(self.nodes.of_op(_INDEXING), np.nan, self.nodes.per_inputs(_largest))
 
     def _fused_ns(self, length: Floats, members: Ints, firsts: Ints) -> Floats:
         total, longest = np.add.reduceat(length, firsts), np.maximum.reduceat(length, firsts)
@@ -141,7 +145,7 @@ class Compile(KernelRemedy):
         ops = [op.removeprefix("aten::") for op in map(origins.name, origins.op[best].tolist()) if op]
         shown = [*ops[:LISTED_OPS], "..."] if len(ops) > LISTED_OPS else ops
         listed = f" ({', '.join(shown)})" if ops else ""
-        problem = f"Unfused elementwise kernels and reductions take {self.time_of(self._fusible)}"
+        problem = f"Kernels that could be fused take {self.time_of(self._fusible)}"
         problem += f", as in a chain of {len(best)}{listed} around {self.where(node)}." if len(best) > 1 else "."
         advice = "Compile the model with its loss, which makes the first step slow."
         if self._done_too:

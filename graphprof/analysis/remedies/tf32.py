@@ -1,5 +1,6 @@
 """Matrix products run in float32, which leaves the tensor cores idle, although they could take float32 inputs."""
 
+import re
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,7 @@ from graphprof.trace.model import Floats, Mask
 # A product that would keep more than this share of its time is bound by something else, and is left as it is.
 NEAR_ITS_LIMIT = 0.85
 
+_CUDNN_OP = re.compile("cudnn|miopen|convolution")
 _CODE = 'torch.set_float32_matmul_precision("high")'
 _CONVOLUTIONS = "torch.backends.cudnn.allow_tf32 = True"
 
@@ -28,9 +30,14 @@ class Tf32(KernelRemedy):
     name, cause, changes_results = "tf32", "precision", True
 
     @cached_property
+    def _by_cudnn(self) -> Mask:
+        """cuDNN has a switch of its own, which holds for the matrix products that it runs too."""
+        return self.nodes.of_class("conv") | self.nodes.of_op(_CUDNN_OP)
+
+    @cached_property
     def _plain(self) -> Mask:
         units, plain = self.step.graph.units, np.zeros(len(self.nodes), bool)
-        for kind in map(self.nodes.of_class, ("gemm", "conv")):
+        for kind in self._by_cudnn, self.nodes.of_class("gemm") & ~self._by_cudnn:
             # Where TF32 is already allowed, the library took float32 because that was faster for these shapes.
             if not (kind & (units == Units.TF32)).any():
                 plain |= kind & (units == Units.FLOAT32)
@@ -46,7 +53,7 @@ class Tf32(KernelRemedy):
         return graph.estimated(chosen, product_ns(self.rates, graph, Units.TF32), units=Units.TF32)
 
     def words(self) -> Words:
-        node, has_convolutions = self.worst(self._plain), (self._plain & self.nodes.of_class("conv")).any()
+        node, has_convolutions = self.worst(self._plain), (self._plain & self._by_cudnn).any()
         advice = "Allow TF32, which keeps 10 of float32's 23 bits inside each product: check your accuracy."
         if self.device.trace.platform == "rocm":
             advice += " Up to torch 2.9, also start the job with HIPBLASLT_ALLOW_TF32=1."

@@ -21,7 +21,7 @@ _LEAST = {
     **dict.fromkeys(("excluded_ns", "total_ns", "gpu_ns", "cost_ns", "kernels", "parts_ns", "sketch"), 0),
     "slowdown": -0.999,
 }
-_NAMES_OF_OURS = ("kind", "cause", "host_cause")  # views print these as they are
+_NAMES_OF_OURS = ("kind", "cause", "host_cause", "remedy", "remedies")  # views print these as they are
 _NAME = re.compile(r"[a-z0-9_]+")
 _KEYS_OF_MAPS = {"gap_ns": GAP_CAUSES, "host_ns": HOST_CAUSES, "parts_ns": tuple(BY_KEY)}
 

@@ -42,7 +42,7 @@ def advice(trace: TraceReport, verbose: bool, entries: int) -> Iterator[Renderab
     yield from _plan(trace, verbose)
     yield from _findings(trace, others[:room])
     rest = [f"{fix.title} saves {words.saving(fix)}" for fix in fixes[len(shown) :]]
-    rest += [f"{finding.kind} {duration(finding.cost_ns)}" for finding in others[room:]]
+    rest += [f"{finding.kind} costs {duration(finding.cost_ns)}" for finding in others[room:]]
     if rest:
         yield line(f"Also: {', '.join(rest)} (--verbose)", "dim")
 
