@@ -105,7 +105,16 @@ class Step:
     @cached_property
     def launch_ns(self) -> float:
         """What the host usually spends on one launch. It is the measure of this host's speed."""
-        times = self.graph.dispatch[self.nodes.is_kernel & ~self.nodes.is_replayed]
+        return self._usual_dispatch(self.nodes.is_kernel)
+
+    @cached_property
+    def op_launch_ns(self) -> float:
+        """The same for a launch from Python: the first of an op in the forward pass."""
+        nodes = self.nodes
+        return self._usual_dispatch(nodes.is_kernel & nodes.begins_op & ~nodes.is_frameworks_own) or self.launch_ns
+
+    def _usual_dispatch(self, nodes: Mask) -> float:
+        times = self.graph.dispatch[nodes & ~self.nodes.is_replayed]
         return float(np.minimum(times, LONGEST_LAUNCH * np.median(times)).mean()) if len(times) else 0.0
 
     @cached_property

@@ -73,7 +73,7 @@ class Compile(KernelRemedy):
     def rewrite(self, graph: StepGraph) -> StepGraph:
         for remedy in self._done_too:
             graph = remedy.rewrite(graph)
-        launch_ns, eager = self.step.launch_ns, ~self.nodes.is_replayed
+        launch_ns, eager = self.step.op_launch_ns, ~self.nodes.is_replayed
         others = self._reached & ~self._fusible & (graph.launches > 0)
         traced_dispatch = np.minimum(graph.dispatch, self.step.graph.dispatch)
         call_share = np.where(self.nodes.is_backward, BACKWARD_CALL_SHARE, FORWARD_CALL_SHARE)
