@@ -1,4 +1,4 @@
-"""What the alignment, precision, layout and fusion fixes promise, against what their remedies save. Needs a GPU.
+"""The step that is predicted with one remedy for kernels, against the step that is measured. Needs a GPU.
 
 python benchmarks/busy_fixes.py record FOLDER [MODEL...]    traces and times each model before and after its remedy
 python benchmarks/busy_fixes.py judge FOLDER                needs no GPU
@@ -172,15 +172,21 @@ def record(folder, name, steps):
 def judge(folder):
     import graphprof
 
-    print(f"{'ms a step':22} before  after  saved promised | kernels: before  after")
+    errors = []
+    print(f"{'ms a step':22} {'remedy':14} before  after predicted  error")
     for path in sorted(folder.glob("*.times")):
-        times = json.loads(path.read_text())
-        traces = [graphprof.analyze(folder / f"{path.stem}-{when}.json.gz").traces[0] for when in times]
-        kernels = [sum(trace.devices[0].class_ns.values()) / STEPS for trace in traces]
-        promised = sum(fix.saving_ns for fix in traces[0].fixes if fix.cause == path.stem.split("-")[0]) / STEPS
-        figures = (*times.values(), times["before"] - times["after"], promised, *kernels)
-        row = "{:22} {:6.2f} {:6.2f} {:6.2f} {:8.2f} | {:15.2f} {:6.2f}"
-        print(row.format(path.stem, *(ns / 1e6 for ns in figures)))
+        times, remedy = json.loads(path.read_text()), remedy_of(path.stem)
+        (answer,) = graphprof.analyze(folder / f"{path.stem}-before.json.gz", what_if=remedy).traces[0].what_if
+        errors.append(answer.step_ns / times["after"] - 1)
+        figures = (f"{ns / 1e6:6.2f}" for ns in (*times.values(), answer.step_ns))
+        print(f"{path.stem:22} {remedy:14}", *figures, f"{errors[-1]:+9.0%}")
+    print(f"Median error {statistics.median(map(abs, errors)):.1%}")
+
+
+def remedy_of(name):
+    if name in ("precision-tf32", "precision-medium"):
+        return "tf32"
+    return {"alignment": "pad", "precision": "bf16", "layout": "channels_last", "fusion": "compile"}[name.split("-")[0]]
 
 
 if __name__ == "__main__":

@@ -148,7 +148,6 @@ def step_ns(step):
 
 
 def record(folder, fault):
-    """Both timings come first: once a profiler has run, launches stay slower for the rest of the process."""
     step = fault(False)
     times = {"before": step_ns(step), "after": step_ns(fault(True))}
     graphprof.cooldown()

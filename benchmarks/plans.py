@@ -1,7 +1,7 @@
 """Predicted against measured steps, for the programs of programs.py under each remedy and under sets of them.
 
-    python benchmarks/plans.py record DIR    needs a CUDA GPU with 40 GB; about three minutes on 16 cores
-    python benchmarks/plans.py judge DIR     exits 1 if the median error is over 10%
+python benchmarks/plans.py record DIR    needs a CUDA GPU with 40 GB; about three minutes on 16 cores
+python benchmarks/plans.py judge DIR     exits 1 if the median error is over 10%
 """
 
 import json
@@ -106,7 +106,9 @@ def judge(folder):
         ]
         print(f"| {' | '.join(cells)} |")
     median = statistics.median(errors)
-    print(f"Median error {median:.1%} over {len(errors)} predictions; {statistics.mean(inside):.0%} lie in their range.")
+    print(
+        f"Median error {median:.1%} over {len(errors)} predictions; {statistics.mean(inside):.0%} lie in their range."
+    )
     return median > MOST_MEDIAN_ERROR
 
 

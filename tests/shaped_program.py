@@ -29,4 +29,4 @@ class ShapedProgram(Program):
         return self
 
     def fixes(self, folder):
-        return {fix.cause: fix for fix in self.report(folder).fixes}
+        return {fix.remedy: fix for fix in self.report(folder).fixes}

@@ -72,8 +72,11 @@ def _record_fault(record: Any) -> str | None:
             return "its busy time and gaps do not add up to its span"
         if record.exposed_comm_ns + record.work_ns.get("copy", 0) > record.busy_ns or record.comm_ns > record.busy_ns:
             return "its copies and collectives take more than its busy time"
-    if isinstance(record, TraceReport) and any(step.odd for step in record.typical_steps):
-        return "its typical step is an odd one"
+    if isinstance(record, TraceReport):
+        if any(step.odd for step in record.typical_steps):
+            return "its typical step is an odd one"
+        if (record.plan or record.what_if) and not record.models:
+            return "it has a plan but no model of the step"
     if isinstance(record, TypicalStep):
         if not 0 <= record.gpu_bound_share <= 1:
             return "its gpu_bound_share is not from 0 to 1"

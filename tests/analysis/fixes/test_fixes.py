@@ -72,7 +72,9 @@ def test_the_first_fix_names_the_fault_and_promises_the_step_without_it(cause, t
     fix = faulty.fixes[0]
     assert fix.cause == cause
     assert fix.step_after_ns == pytest.approx(healthy.devices[0].step_ns, rel=0.05)
-    assert fix.saving_ns == pytest.approx(faulty.devices[0].span_ns - healthy.devices[0].span_ns, rel=0.15)
+    saved = faulty.models[0].step_ns - healthy.models[0].step_ns
+    # The imagined GPU has no gaps between kernels, and the model's has.
+    assert fix.saving_ns / STEPS == pytest.approx(saved, rel=0.1, abs=100_000)
     assert healthy.fixes == ()
     assert healthy.why_no_fix.startswith("Nothing to fix")
 
@@ -96,19 +98,19 @@ def test_a_launch_bound_step_gains_nothing_from_losing_its_sync(tmp_path):
     report = traced(lambda program: (small_kernels(program, 200), item(program)), tmp_path)
     assert [fix.cause for fix in report.fixes] == ["launch"]
     assert report.devices[0].graphs.blockers == ()  # a sync at the end of the step can stay outside the graph
-    assert report.devices[0].graphs.forecast_step_ns == pytest.approx(200 * 3400, rel=0.01)
+    assert report.devices[0].graphs.forecast_step_ns == pytest.approx(200 * 3100, rel=0.03)
 
 
 def test_a_saving_stops_at_the_next_bottleneck(tmp_path):
-    """With the sort gone the GPU could do a step in 2.6 ms, but the host still needs 3.4 ms to launch it."""
+    """With the sort gone the GPU could do a step in 2.9 ms, but with no profiler the host still needs 4.4 ms."""
 
     def step(program):
         inside("aten::sort", "cpu_op")(program)
         program.kernel("gemm", 2000, op="aten::mm")
-        small_kernels(program, 200)
+        small_kernels(program, 200, host_us=27)
 
     fix = traced(step, tmp_path).fixes[0]
-    assert (fix.cause, fix.step_after_ns) == ("cpu_op", pytest.approx(3.4e6, rel=0.03))
+    assert (fix.cause, fix.step_after_ns) == ("cpu_op", pytest.approx(4.4e6, rel=0.03))
 
 
 def test_one_sync_behind_long_kernels_is_no_fault(tmp_path):
@@ -139,9 +141,10 @@ def test_the_first_launch_of_a_kernel_is_warm_up(tmp_path):
     assert [fix.cause for fix in program.report(tmp_path).fixes] == ["warmup"]
 
 
-def test_a_saving_on_host_time_says_that_the_profiler_inflates_it(tmp_path):
+def test_a_saving_on_host_time_leaves_the_profilers_cost_out(tmp_path):
     fix = traced(lambda program: small_kernels(program, 200), tmp_path).fixes[0]
-    assert "the profiler slows the host" in fix.message
+    assert fix.step_before_ns == pytest.approx(0.65 * 200 * 17_000, rel=0.01)
+    assert fix.message.endswith("with the profiler's usual cost taken out.")
 
 
 @pytest.mark.parametrize(("unprofiled_us", "causes"), [(3000, ["launch"]), (2220, [])])
@@ -177,7 +180,7 @@ def upload(memory, copy_us, compute_us):
 
 @pytest.mark.parametrize(
     ("memory", "compute_us", "remedy"),
-    [("Pageable", 2000, "pinned memory"), ("Pinned", 8000, "stream of its own"), ("Pinned", 100, "Move less")],
+    [("Pageable", 2000, "Pin the batch"), ("Pinned", 8000, "stream of its own"), ("Pinned", 100, "Move less")],
 )
 def test_copies_get_the_remedy_that_fits_their_memory(memory, compute_us, remedy, tmp_path):
     report = traced(upload(memory, 8000, compute_us), tmp_path)

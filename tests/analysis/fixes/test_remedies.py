@@ -32,7 +32,10 @@ def test_a_step_that_is_half_graphed_is_told_what_blocks_one_graph(samples):
 
 @pytest.mark.parametrize(
     ("frame", "advice"),
-    [("torch/serialization.py(945): save", "torch.save copies through"), ("train.py(9): save", "Use pinned memory")],
+    [
+        ("torch/serialization.py(945): save", "torch.save copies through"),
+        ("train.py(9): save", "Download into a pinned"),
+    ],
 )
 def test_torch_save_is_not_told_to_pass_options_that_it_lacks(tmp_path, frame, advice):
     def step(program, _):

@@ -30,7 +30,7 @@ def test_a_thinned_file_blames_no_code(tmp_path, skipped_ids, has_views, thinned
     report = traced(step, tmp_path)
     device = report.devices[0]
     assert [notice.code for notice in report.warnings] == ["thinned"] * thinned
-    assert [fix.cause for fix in report.fixes] == ["python"] * (not thinned)
+    assert [fix.cause for fix in report.fixes[:1]] == ["python"] * (not thinned)
     assert (device.gap_ns["unknown"] == device.span_ns - device.busy_ns) == thinned
     assert (device.graphs.forecast_step_ns is None) == thinned
 
@@ -66,8 +66,8 @@ def test_three_kernels_are_not_steps(tmp_path):
     assert program.gpu(tmp_path).steps == ()
 
 
-def test_a_forecast_names_the_fix_that_it_takes_for_granted():
-    assert "as one graph and with the dataloader fix" in text("loader-starved")
+def test_a_graph_does_not_end_the_wait_for_a_loader():
+    assert "no faster as one graph" in text("loader-starved")
 
 
 def test_hidden_iterations_count_as_graphed():

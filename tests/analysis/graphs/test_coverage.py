@@ -35,7 +35,7 @@ def test_a_forecast_keeps_the_waits_that_a_graph_would_not_end(tmp_path):
         with program.inside(f"ProfilerStep#{step}"):
             program.kernel("gemm", 1000)
             program.kernel("unpack", 1000, wait=3000)
-    assert program.gpu(tmp_path).graphs.forecast_step_ns == 5_000_800
+    assert program.gpu(tmp_path).graphs.forecast_step_ns == 5_000_000
 
 
 def test_coverage_counts_the_iterations_that_a_loop_hides(samples):

@@ -56,11 +56,14 @@ def test_a_step_that_tracing_slows_is_also_given_its_true_time(samples, cli, nam
     assert float(printed[1]) == pytest.approx(untraced_ms, rel=0.05)
 
 
-def test_a_step_that_tracing_slows_on_the_gpu_is_not_passed_off_as_the_one_with_no_profiler(samples):
-    report = graphprof.analyze(samples / "quadrants-loop.json.gz").traces[0]
+def test_a_step_that_tracing_slows_on_the_gpu_is_not_passed_off_as_the_one_with_no_profiler(samples, tmp_path):
+    def shorten(trace):
+        trace["graphprof"]["unprofiled_step_ns"] = 4 * MS
+
+    report = graphprof.analyze(edited(samples / "quadrants-loop.json.gz", tmp_path / "t.json", shorten)).traces[0]
     fix = report.fixes[0]
-    assert 1.05 * report.session.unprofiled_step_ns < fix.step_before_ns < report.devices[0].step_ns
-    assert fix.message.endswith("as traced but with the profiler's cost on the host taken out.")
+    assert 4.4 * MS < fix.step_before_ns < report.devices[0].step_ns
+    assert fix.message.endswith("with the profiler's usual cost taken out.")
 
 
 def test_a_trace_with_no_marks_is_matched_by_its_kernels(samples, tmp_path):
