@@ -1,4 +1,4 @@
-"""Counts how `--fail-on slower=3` judges unchanged code, and regressions of 5% on a hot GPU.
+"""Counts how `--fail-on slower=3` judges unchanged code, regressions of 5% on a hot GPU, and more launches.
 
 python benchmarks/gates.py [--save FOLDER] [--processes 3] [--list]      needs a CUDA GPU, for about a minute
 python benchmarks/gates.py --load FOLDER [--list]                        judges saved traces, with no GPU
@@ -30,6 +30,7 @@ AFTER = {
     "added": "a kernel of 5% added",
     "rare": "20% added to 1 step in 4",
     "deeper": "GEMMs 6% deeper, same grid",
+    "more": "20% more launches",
 }
 HOST_BOUND = ("mlp", "tiny")
 
@@ -73,9 +74,8 @@ def judge(folder: Path, listed: bool) -> bool:
         mhz = statistics.median(diff.after.mhz or 0 for _, diff in pairs)
         print(f"{AFTER[variant]:28}{heat:16}{len(pairs):6}", *counts, f"{change:+13.1%} {mhz:10,.0f}")
     found = {(variant, verdict) for (variant, _), pairs in rows.items() for verdict, _ in pairs}
-    return ("added", "failed") in found and found.isdisjoint(
-        {("same", "failed"), ("added", "passed"), ("rare", "passed")}
-    )
+    wrong = {(variant, "failed" if variant == "same" else "passed") for variant in AFTER}
+    return ("added", "failed") in found and found.isdisjoint(wrong)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""One process of `gates.py`: records unchanged code and planted 5% regressions, cool and hot.
+"""One process of `gates.py`: records unchanged code and planted regressions, cool and hot.
 
 Files are named WORKLOAD.VARIANT.HEAT.PROCESS.json.gz.
 """
@@ -56,9 +56,9 @@ def training(batch, length, width):
     return step
 
 
-def tiny():
+def tiny(rounds=30):
     x = rand(64, 64)
-    return lambda: [(x @ x).relu() + 1 for _ in range(30)]
+    return lambda: [(x @ x).relu() + 1 for _ in range(rounds)]
 
 
 def step_ms(step):
@@ -126,6 +126,7 @@ def main(folder, process):
             ("train", "same"): training(16, 1024, 2048),
             ("mlp", "same"): training(2, 32, 256),
             ("tiny", "same"): tiny(),
+            ("tiny", "more"): tiny(36),
             ("stack", "deeper"): stack(4096 + 256),
         }
         for step in steps.values():
@@ -134,7 +135,7 @@ def main(folder, process):
             steps[workload, "added"] = with_added_kernel(steps[workload, "same"])
         steps["stack", "rare"] = with_added_kernel(steps["stack", "same"], RARE)
         for heat, ((workload, variant), step) in itertools.product(STEPS, steps.items()):
-            if variant == "same" if heat == "cool" else workload not in HOST_BOUND:
+            if heat == "cool" if workload in HOST_BOUND else heat == "hot" or variant == "same":
                 record(step, heat, square, folder / f"{workload}.{variant}.{heat}.{process}.json.gz")
 
 

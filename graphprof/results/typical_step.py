@@ -42,6 +42,7 @@ class TypicalStep:
     inferred: bool = False  # the steps were found from repetition
     launch_call_ns: int | None = None  # the median call that launches a kernel, which shows how fast the host ran
     launch_call_spread_ns: int = 0
+    launch_calls: float = 0  # in a step; a graph's kernels need none
     mhz: float | None = None  # the SM clock, from samples or a log
     capped: bool = False  # a power or heat limit held the clock down
     slowdown: float | None = None  # of its repeated kernels against the trace's own cool start, where it throttled

@@ -31,6 +31,7 @@ def blend(steps: Weighted) -> TypicalStep:
         kernels=tuple(replace(kernel, calls=calls, gpu_ns=round(ns)) for kernel, (calls, ns) in kernels.items()),
         spread_ns=round(math.sqrt(sum(weight * step.spread_ns**2 for weight, step in steps))),
         jitter_ns=round(math.sqrt(sum(weight * step.jitter_ns**2 for weight, step in steps))),
+        launch_calls=sum(weight * step.launch_calls for weight, step in steps),
         gpu_bound_share=_by_work(steps, lambda step: step.gpu_bound_share) or 0,
         mhz=_by_work(steps, lambda step: step.mhz),
         capped=any(step.capped for _, step in steps),

@@ -95,10 +95,11 @@ def largest_doubt(runs: tuple[Run, Run], code: Estimate, odd: Mapping[str, float
     """What limits the answer most, and what to record for a sharper one."""
     if code.is_range:
         return _unknown_clock(code)
+    by_host = code.worst - code.high if code.is_traced and not code.clock.is_inferred else 0
     doubts = {
-        _unknown_clock(code) if code.is_traced else _UNTIMED: code.worst - code.low,
+        _unknown_clock(code) if code.is_traced else _UNTIMED: code.worst - code.low - by_host,
         _wide_noise(min(run.steps for run in runs), code): code.step_noise,
-        UNSTEADY_HOST: code.host_noise,
+        UNSTEADY_HOST: code.host_noise + by_host,
         **{_odd_steps(name, change): change for name, change in odd.items()},
     }
     return max(doubts, key=doubts.__getitem__)

@@ -23,12 +23,12 @@ SENSITIVITY_RANGE = 2
 FOLLOWER_SHARE = 1 / 3
 # Even among kernels that wait for memory, one showed a tenth of a GEMM's slowdown on an H200.
 MEMORY_BOUND_SHARE = 1 / 12
-# Under a power cap the clock moves faster than NVML reports it, so equal samples can hide this much.
+# Under a power cap the clock moves faster than NVML reports it, so a run's samples can be this far off, either way.
 UNSAMPLED_WANDER = 0.1
 # Kernels that all slow down look alike whether the clock or the code did it. Only this much is put down to a clock
 # that no record shows, since two cards of one model differ by as much.
 UNRECORDED_EFFECT = 0.05
-CLEAR_DROP = 0.05  # between the two sides' samples: this settles which of them had the lower clock
+CLEAR_DROP = 0.05  # that the samples are sure of: this settles which of them had the lower clock
 SAME_CALLS = 0.05  # a kernel called more or less often may serve other shapes under the same grid
 MIN_COMPUTE_SHARE = 0.1  # of the unchanged kernels' time, for the compute-bound ones to say which way the clock went
 # Where this share of the kernels has a new grid, the inputs grew. A GEMM keeps its grid even so, and proves nothing.
@@ -61,7 +61,9 @@ class ClockEffect:
         self._unchanged = _unchanged(old, new) if comparable else []
         drop = math.log(before.mhz / after.mhz) if before.mhz and after.mhz else None
         lead = _lead_ratio(self._unchanged)
-        self.slower = int((drop if drop is not None and (abs(drop) >= CLEAR_DROP or not lead) else lead) >= 0)
+        # A limit only lowers the clock, so its wander can feign a drop only where it held down both sides.
+        feigned = 2 * UNSAMPLED_WANDER if before.capped and after.capped else 0
+        self.slower = int((drop if drop is not None and (abs(drop) - feigned >= CLEAR_DROP or not lead) else lead) >= 0)
         self._sign = 1 if self.slower else -1
         self.likely, self.most = self._bounds_by_kernels(_inputs_changed(old, new))
         self.least = self.likely if self.likely <= UNRECORDED_EFFECT else 0.0
@@ -72,7 +74,7 @@ class ClockEffect:
             self.least = self.likely = self.most = 0.0
         elif drop is not None:
             self.source = "samples"
-            self._apply_samples(max(self._sign * drop, 0), slow.capped)
+            self._apply_samples(max(self._sign * drop, 0), feigned, slow.capped)
         elif slow.slowdown is not None:  # the trace saw its own kernels slow down
             self.source, self.is_inferred = "kernels", True
             self._raise_least(SENSITIVITY_RANGE * (math.log1p(slow.slowdown) - math.log1p(fast.slowdown or 0)))
@@ -122,11 +124,11 @@ class ClockEffect:
         likely = 0 if inputs_changed or shared > MAX_EFFECT else min(max(SENSITIVITY_RANGE * shared, 0), MAX_EFFECT)
         return likely, max(likely, most)
 
-    def _apply_samples(self, drop: float, capped: bool) -> None:
-        ceiling = max(drop, UNSAMPLED_WANDER) if capped else drop
+    def _apply_samples(self, drop: float, feigned: float, capped: bool) -> None:
+        ceiling = max(drop + feigned, UNSAMPLED_WANDER) if capped else drop
         self.likely, self.most = min(self.likely, ceiling), min(self.most, ceiling)
         self.least = min(self.likely, max(drop, UNRECORDED_EFFECT))
-        self._raise_least(drop)
+        self._raise_least(drop - feigned)
 
     def _raise_least(self, reach: float) -> None:
         if self._unchanged:  # with none, nothing shows how closely these kernels follow the clock

@@ -67,6 +67,7 @@ def _of_kind(totals: Totals, steps: Intervals, lengths: Ints, kind: Kind, counte
         inferred=bool(counted) and totals.diagnosis.steps.inferred,
         launch_call_ns=(round(np.median(calls)) or None) if len(calls) >= MIN_LAUNCH_CALLS else None,
         launch_call_spread_ns=round(spread(calls)) if len(calls) >= MIN_LAUNCH_CALLS else 0,
+        launch_calls=round(len(calls) / samples, 4),
         mhz=_mhz(device, rows),
         capped=_is_capped(totals, time),
         slowdown=_slowdown(totals, time),

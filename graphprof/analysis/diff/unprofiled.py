@@ -10,16 +10,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphprof.analysis.diff.clock import UNSAMPLED_WANDER
 from graphprof.analysis.diff.cycle import Cycle
-from graphprof.analysis.diff.estimate import Estimate
+from graphprof.analysis.diff.estimate import Estimate, host_doubt
 from graphprof.analysis.diff.noise import host_drift, host_ns
 from graphprof.analysis.diff.sides import Run
 from graphprof.analysis.diff.spread import spread
+from graphprof.analysis.throttling.drift import MAX_CAP_SLOWDOWN
 from graphprof.results.typical_step import TypicalStep
 
 MIN_NOISE = 0.02  # timings of one GPU-bound program, in three processes, lay up to 1.5% apart
 SPREADS = 2.5  # three standard errors of the shorter of two steps, which is the least that a session times
+# A few timed steps catch the host at one speed, and no launch call shows which. They read this many times the drift of
+# traced steps further apart: unchanged code took 47% longer where its traced steps had a drift of 20%.
+UNSEEN_DRIFTS = 2
 
 
 def unprofiled_estimate(runs: tuple[Run, Run], cycles: tuple[Cycle, Cycle], traced: Estimate) -> Estimate | None:
@@ -31,7 +34,7 @@ def unprofiled_estimate(runs: tuple[Run, Run], cycles: tuple[Cycle, Cycle], trac
     lengths = [max(ns + _other_kinds_ns(cycle), 1) for ns, cycle in zip((timed[0], timed[1]), cycles, strict=True)]
     change = lengths[1] / lengths[0] - 1
     work_spreads = [_work_spread_ns(run, step) for run, step in zip(runs, steps, strict=True)]
-    clock_ns = max(traced.clock.work_ns(traced.clock.most), *map(_capped_ns, runs, steps))
+    clock_ns = max(traced.clock.work_ns(traced.clock.most), *map(_unsampled_ns, steps, lengths))
     by_gpu = math.hypot(SPREADS * math.hypot(*work_spreads), clock_ns) / lengths[0]
     # The profiler slows the host, so it can have lengthened a step by no more than the GPU's wait for the host.
     by_profiler = max(step.length_ns - step.work_ns for step in steps) / steps[0].length_ns
@@ -45,9 +48,10 @@ def unprofiled_estimate(runs: tuple[Run, Run], cycles: tuple[Cycle, Cycle], trac
         for wait, step, work in zip(waits, steps, work_spreads, strict=True)
     ]
     host_share = min(wait * host_ns(step) for wait, step in zip(waits, steps, strict=True)) / lengths[0]
-    host = math.hypot(
-        host_share * host_drift(steps[0], steps[1], change), SPREADS * math.hypot(*wait_spreads) / lengths[0]
-    )
+    drift = host_share * host_drift(steps[0], steps[1], change)
+    # Time that the code adds shows under the profiler too. What only the timed steps show may be the host's.
+    drift += min(abs(change - traced.likely * traced.step_ns / lengths[0]), UNSEEN_DRIFTS * drift)
+    host = host_doubt(math.hypot(drift, SPREADS * math.hypot(*wait_spreads) / lengths[0]), change, traced.counted)
     chance = max(by_gpu, MIN_NOISE)
     # The timed median misses what slows only some steps. The traced steps show that, but for the profiler's cost,
     # which is no more than what it added to the shortest of them.
@@ -90,14 +94,12 @@ def _work_spread_ns(run: Run, step: TypicalStep) -> float:
     return min(spread(np.array([each.busy_ns for each in run.device.steps] or [0])), step.spread_ns)
 
 
-def _capped_ns(run: Run, step: TypicalStep) -> float:
-    """A limit lowers the clock within a step or two, so the timed steps may have run before that or after it."""
-    if not step.capped:
-        return 0
-    gpus = run.trace.session.gpus if run.trace.session else ()
-    full = next((gpu.max_sm_mhz for gpu in gpus if gpu.device == run.device.id), None)
-    drop = max(1 - step.mhz / full, 0) if full and step.mhz else UNSAMPLED_WANDER
-    return max(drop, step.slowdown or 0) * step.gpu_bound_share * step.parts_ns.get("compute", 0)
+def _unsampled_ns(step: TypicalStep, unprofiled_ns: int) -> float:
+    """How far the clock can have moved the timed step. The GPU rests while the profiler starts, so the traced steps do
+    not show that clock. Where they show no limit, one may have lifted: no profiler shortens a step by itself.
+    """
+    most = MAX_CAP_SLOWDOWN * step.parts_ns.get("compute", 0)
+    return most if step.capped else min(max(unprofiled_ns - step.length_ns, 0), most)
 
 
 def _wait_left(step: TypicalStep, unprofiled_ns: int) -> float:
