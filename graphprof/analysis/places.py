@@ -12,6 +12,7 @@ from graphprof.analysis.idle.host_time import GPU_CALLS, HostTime
 from graphprof.common.bundle import bundle
 from graphprof.common.units import count
 from graphprof.results.advice import Place
+from graphprof.results.busy import RETURN_TYPE
 from graphprof.results.origins import Origins
 from graphprof.trace.intervals import Intervals
 from graphprof.trace.model import Floats, Ints, Mask
@@ -152,8 +153,10 @@ def _between(before: str | None, after: str | None) -> str:
 
 def briefly(name: str) -> str:
     """A name that fits in a sentence. A C++ kernel's loses its templates and parameters."""
-    if name.startswith("void ") or len(name) > MAX_NAME:
-        name = _SIGNATURE.sub("", name.removeprefix("void ").replace("(anonymous namespace)::", "")) or name
+    if ".py(" in name and len(name) > MAX_NAME:  # a frame, whose file and function come last
+        return "..." + name[3 - MAX_NAME :]
+    if RETURN_TYPE.match(name) or len(name) > MAX_NAME:
+        name = _SIGNATURE.sub("", RETURN_TYPE.sub("", name).replace("(anonymous namespace)::", "")) or name
     return name if len(name) <= MAX_NAME else name[: MAX_NAME - 3] + "..."
 
 

@@ -20,6 +20,7 @@ KERNEL_CLASSES = {
     "other": "other",
 }
 _MAX_SHAPES_TEXT = 120  # an optimizer's op lists every parameter of the model
+RETURN_TYPE = re.compile(r"^(void|std::enable_if<.*?>::type) ")  # in a C++ kernel's name
 IN_REPLAY = "(graph replay)"  # stands for the op of a kernel whose graph kept no names
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+from graphprof.results.busy import RETURN_TYPE
 from graphprof.views.privacy import scrubbed
 
 _NAMESPACE = re.compile(r"(\(anonymous namespace\)|\b\w+)::")
@@ -22,7 +23,7 @@ def short_name(name: str) -> str:
     """A C++ kernel's name without its return type, namespaces and parameters. Template arguments stay."""
     if "::" not in name and not name.startswith("void "):
         return name
-    name = _NAMESPACE.sub("", name.removeprefix("void "))
+    name = _NAMESPACE.sub("", RETURN_TYPE.sub("", name))
     depth = 0
     for place, character in enumerate(name):
         depth += (character == "<") - (character == ">")

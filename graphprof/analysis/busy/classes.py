@@ -9,7 +9,7 @@ import numpy as np
 from graphprof.analysis.base.device import Device
 from graphprof.analysis.base.names import occurring
 from graphprof.analysis.base.nest import NONE
-from graphprof.results.busy import KERNEL_CLASSES
+from graphprof.results.busy import KERNEL_CLASSES, RETURN_TYPE
 from graphprof.trace.model import Ints
 
 CLASS = {key: place for place, key in enumerate(KERNEL_CLASSES)}
@@ -33,7 +33,7 @@ _BY_KERNEL = (
     ("conv", r"cudnn::(cnn|gemm)::|scalepackedtensor|^miopensp3"),
     # cuBLAS, CUTLASS, Tensile (rocBLAS, hipBLASLt), Triton, ggml, quantised and mixture-of-experts kernels
     ("gemm", r"gemm|gemv|nvjet|xmma|cublas|cijk_|matmul|mul_mat|splitk|marlin|machete|fused_moe|fmoe|^dot_kernel"),
-    ("gemm", r"^triton_(tem_|mm|bmm)|(?<![a-z])(scaled|grouped)_mm|^epilogue::impl|wvspltk"),
+    ("gemm", r"^triton_(tem_|mm|bmm)|^bmm_|(?<![a-z])(scaled|grouped)_mm|^epilogue::impl|wvspltk"),
     ("elementwise", r"rotary|(?<![a-z])rope"),
     (
         "reduction",
@@ -64,7 +64,7 @@ def _match(table: Sequence[tuple[str, str]], name: str) -> int:
 
 def class_of_name(name: str) -> int:
     """By the function's name; where that is as bare as `cutlass::Kernel`, by its template arguments too."""
-    found = _match(_BY_KERNEL, _ARGUMENTS.sub("", name).removeprefix("void "))
+    found = _match(_BY_KERNEL, _ARGUMENTS.sub("", RETURN_TYPE.sub("", name)))
     return found if found != CLASS["other"] or "<" not in name else _match(_BY_KERNEL, name.partition(">(")[0])
 
 
