@@ -84,10 +84,10 @@ KERNELS: Rules = {
 
 # "A" is a CUDA array, which is device memory, and "P" a peer GPU.
 DIRECTIONS: Rules = {
-    Direction.HOST_TO_DEVICE: r"(?i)Hto[DA]|H2D|Host-?To-?Device",
-    Direction.DEVICE_TO_HOST: r"(?i)[DA]toH|D2H|Device-?To-?Host",
+    Direction.HOST_TO_DEVICE: r"(?i)Hto[DA]|H2D|Host[-_]?To[-_]?Device",
+    Direction.DEVICE_TO_HOST: r"(?i)[DA]toH|D2H|Device[-_]?To[-_]?Host",
     Direction.PEER: r"(?i)PtoP|P2P",
-    Direction.WITHIN_DEVICE: r"(?i)[DA]to[DA]|D2D|Device-?To-?Device",
+    Direction.WITHIN_DEVICE: r"(?i)[DA]to[DA]|D2D|Device[-_]?To[-_]?Device",
     Direction.WITHIN_HOST: r"(?i)HtoH|H2H|Host-?To-?Host",
 }
 

@@ -53,6 +53,9 @@ class WorkArgs(_CollectiveArgs, frozen=True):
     copy_kind: int | str = field(default="", name="copy kind")
     source_kind: int | str = field(default="", name="src kind")
     target_kind: int | str = field(default="", name="dst kind")
+    # A copy on MTIA
+    direction: int | str = ""
+    copy_bytes: int | str = field(default=0, name="size")
 
 
 class CallArgs(msgspec.Struct, frozen=True, gc=False):
@@ -93,7 +96,12 @@ class ArgsReader:
     def work(self, events: Sequence[Event], rows: dict[str, Ints]) -> Columns:
         args, placements = work_args(events), self._placements
         device, stream, launch_size, copied = placements.columns(
-            [placements[a.device, a.original_stream, a.stream, a.queue, a.size, a.bytes, a.grid, a.block] for a in args]
+            [
+                placements[
+                    a.device, a.original_stream, a.stream, a.queue, a.size, a.bytes or a.copy_bytes, a.grid, a.block
+                ]
+                for a in args
+            ]
         )
         columns: Columns = {
             "device": np.where(device == ABSENT, rows["device"], device),
@@ -101,11 +109,13 @@ class ArgsReader:
             "size": np.where(rows["kind"] == WorkKind.KERNEL, launch_size, copied),
             "correlation": integers([arg.correlation for arg in args]),
         }
-        if [arg for arg in args if arg.graph or arg.node or arg.collective or arg.copy_kind]:  # faster than any()
+        if [
+            arg for arg in args if arg.graph or arg.node or arg.collective or arg.copy_kind or arg.direction
+        ]:  # faster than any()
             copies = np.zeros((2, len(args)), np.int8)
             for row in np.flatnonzero(rows["kind"] == WorkKind.COPY).tolist():
                 copies[:, row] = _direction_and_pinning(
-                    args[row].copy_kind, args[row].source_kind, args[row].target_kind
+                    args[row].copy_kind or args[row].direction, args[row].source_kind, args[row].target_kind
                 )
             columns |= {
                 "graph": integers([arg.graph for arg in args]),

@@ -35,6 +35,9 @@ def with_pauses_marked(trace: Trace) -> Trace:
     # Ids count unrecorded calls too. Where they jump, the host did go on calling.
     unrecorded = calls.correlation[before + 1] - calls.correlation[before] - 1
     silent = _silent_ops(trace, ops, launches, np.c_[first, last], unrecorded)
+    # Work that has no call, such as a copy on some devices, shows that the GPU was being recorded.
+    no_call = trace.work.start[trace.work.correlation == 0]
+    silent *= np.searchsorted(no_call, calls.end[before]) == np.searchsorted(no_call, calls.start[before + 1])
     paused = before[silent >= _MIN_SILENT_OPS]
     if not len(paused):
         return trace
