@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from graphprof.analysis.base.device import Device
 from graphprof.analysis.base.host import HostActivity, spans
 from graphprof.analysis.base.traits import ProgramTraits
+from graphprof.analysis.base.window import Window
+from graphprof.analysis.busy.arrivals import first_wait
 from graphprof.common.units import MS, count, duration
 from graphprof.results.report import DeviceReport
 from graphprof.trace.buffer import BUFFER_FULL, BUFFER_REMEDY
 from graphprof.trace.intervals import Intervals
-from graphprof.trace.model import CallRole, Ints, Notice, Trace
+from graphprof.trace.model import CallRole, Direction, Ints, Notice, Trace
 
 # The buffer looks to have filled when this many ops that used to launch kernels leave no record, for this long.
 MIN_SILENT_OPS = 50
@@ -49,6 +52,17 @@ def capture_note(activity: HostActivity, captures: Intervals, devices: Sequence[
         f"This is a trace of a graph's capture: {count(captured, 'launch call')} built the graph and ran nothing. "
         "Give it to `graphprof compare`, after a trace of the replays, to name their kernels.",
     )
+
+
+def first_wait_note(device: Device, window: Window) -> Iterator[str]:
+    for row in first_wait(device).tolist():
+        if window.rows[row]:
+            start, end = int(device.work.start[row]), int(device.work.end[row])
+            yield (
+                f"GPU {device.id}'s first collective took {duration(end - start)}, far longer than any later one. It "
+                "waited for another rank, likely one whose profiler was still starting. Leave it "
+                f"out with --between {-((device.start - end) // MS)}ms:"
+            )
 
 
 def notes(trace: Trace, devices: Sequence[DeviceReport]) -> tuple[str, ...]:
@@ -191,7 +205,8 @@ def _buffer_full(activity: HostActivity) -> Iterator[Notice]:
     trace = activity.trace
     host, calls = trace.host, trace.calls
     launches = activity.calls(CallRole.KERNEL_LAUNCH)
-    if not len(launches):
+    # A buffer fills at any point. Records that end with a download end because the program goes on with the CPU.
+    if not len(launches) or trace.work.direction[-1] == Direction.DEVICE_TO_HOST:
         return
     # A profiler's closing sync may be recorded again, so the last launch marks the end.
     end = int(calls.end[launches[-1]])

@@ -16,6 +16,15 @@ LOOP_CONDITION = re.compile(
 # Kernels whose speed is the clock's, unless they are starved of data.
 COMPUTE_BOUND = re.compile(r"gemm|nvjet|xmma|^Cijk_|matmul|conv(?!ert)|spin_kernel", re.IGNORECASE)
 WAITS_FOR_DEVICE = re.compile("Device|Ctx|Free")  # of the calls that block, those that wait for every stream
+FREES = re.compile("Free")  # of the allocator's calls
+# An op on tensors, such as aten::sort. The others wrap Python or are the framework's own machinery.
+TENSOR_OP = re.compile(r"^[a-z_][a-z_0-9]*::[a-z_]\w*$")
+# Ops that only allocate a tensor or make views of it. They launch nothing even for a tensor on the GPU.
+NO_ARITHMETIC = re.compile(
+    r"^aten::((new_)?empty\w*|resize_|view\w*|as_strided|narrow|slice|select|(unsafe_)?(split\w*|chunk)|unbind|t|"
+    r"transpose|permute|expand|(un)?squeeze|detach|unflatten\w*)$"
+)
+GENERATED_CODE = re.compile("^## Call CompiledFxGraph")  # the range around Inductor's code, which only launches
 # The steps of torch's optimizers that take capturable=True.
 COUNTING_OPTIMIZER = re.compile(r"Optimizer\.step#(AdamW?|Adamax|Adadelta|[NR]Adam|RMSprop|Rprop|ASGD)\.step")
 # What an embedding launches, with which a pass through a language model begins.

@@ -16,13 +16,16 @@ from graphprof.analysis.places import briefly
 from graphprof.common.units import US
 from graphprof.results.collectives import Arrivals, CollectiveKind
 from graphprof.trace.intervals import Intervals
-from graphprof.trace.model import Collective, Ints, Trace
+from graphprof.trace.model import Collective, Ints, Mask, Trace
 
 # How late a GPU was is known only later, so what it did is noted for each of these lengths before a collective.
 LOOK_BACK_NS = 16 * US * 2 ** np.arange(20)
 # A thousand ranks' arrivals must fit in memory, at about 60 bytes each.
 MAX_COLLECTIVES = 5000
 _MAX_BYTES = 2**50  # more than any GPU holds, so a larger size is damage
+# Ranks start their profilers up to seconds apart. A first collective waited for that if it took this many times as
+# long as any other, and this share of the trace.
+FIRST_WAIT_FACTOR, FIRST_WAIT_SHARE = 10, 0.1
 _NAMED_OPS = 12  # the costliest; each takes a pass over the GPU's work
 
 _RANGE = re.compile(r"^nccl:")  # torch opens one around each collective, and its name is more exact than the kernel's
@@ -55,13 +58,7 @@ def find_arrivals(kernels: Kernels, idle: Mapping[str, Intervals], window: Windo
     rows = every[:MAX_COLLECTIVES]
     if not len(rows):
         return None
-    trace, work = device.trace, device.work
-    ranges = _ranges(device, rows)
-    kernel = work.name[rows]
-    label = np.where(ranges != NONE, take(trace.host.name, ranges), kernel)
-    inputs, arguments = take(trace.details.inputs, ranges), work.collective[rows]
-    _, firsts, index = np.unique(mix(label, kernel, inputs, arguments), return_index=True, return_inverse=True)
-    described = [_describe(trace, label[row], kernel[row], inputs[row], arguments[row]) for row in firsts.tolist()]
+    work, (described, index) = device.work, _kinds(device, rows)
     kinds = {kind: place for place, kind in enumerate(dict.fromkeys(kind for kind, _, _ in described if kind))}
     table = np.array([(kinds[each] if each else NONE, *sizes) for each, *sizes in described], np.int64)[index]
     end = window.end if len(every) == len(rows) else work.end[rows].max()
@@ -74,6 +71,38 @@ def find_arrivals(kernels: Kernels, idle: Mapping[str, Intervals], window: Windo
     return Arrivals(
         device.start, span, list(kinds), activities, work.start[rows], work.end[rows], kind, size, bus, before
     )
+
+
+def first_wait(device: Device) -> Ints:
+    """The row of the first collective launched in the recording, if it dwarfs the later ones. Otherwise no row."""
+    work, rows = device.work, np.flatnonzero(device.collectives)
+    rows = rows[~device.queued_before[rows]] if len(rows) else rows
+    took = work.end[rows] - work.start[rows]
+    comes_again = len(rows) > 1 and (work.name[rows[1:]] == work.name[rows[0]]).any()
+    least = max(FIRST_WAIT_FACTOR * took[1:].max(initial=0), FIRST_WAIT_SHARE * (device.end - device.start))
+    # A pipeline's first receive waits for the stages before it, in every step.
+    return rows[: int(comes_again and took[0] >= least and not point_to_point(device)[rows[0]])]
+
+
+def point_to_point(device: Device) -> Mask:
+    """The sends and receives. Their kernel does not tell, since an all-to-all runs the same one."""
+    rows, found = np.flatnonzero(device.collectives), np.zeros(len(device.work), bool)
+    if len(rows):
+        described, index = _kinds(device, rows)
+        found[rows] = np.array([kind is None for kind, _, _ in described])[index]
+    return found
+
+
+def _kinds(device: Device, rows: Ints) -> tuple[list[tuple[CollectiveKind | None, int, int]], Ints]:
+    """The distinct descriptions of these collectives, and each row's place among them."""
+    trace, work = device.trace, device.work
+    ranges = _ranges(device, rows)
+    kernel = work.name[rows]
+    label = np.where(ranges != NONE, take(trace.host.name, ranges), kernel)
+    inputs, arguments = take(trace.details.inputs, ranges), work.collective[rows]
+    _, firsts, index = np.unique(mix(label, kernel, inputs, arguments), return_index=True, return_inverse=True)
+    described = [_describe(trace, label[row], kernel[row], inputs[row], arguments[row]) for row in firsts.tolist()]
+    return described, index
 
 
 def _ranges(device: Device, rows: Ints) -> Ints:

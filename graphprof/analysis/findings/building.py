@@ -7,6 +7,8 @@ from graphprof.results.report import DeviceReport, Finding, Region
 
 # Every trace has a little idle time of every kind. Under this share of the span it is not worth a finding.
 NOTABLE_SHARE = 0.01
+# Ends the advice on a wait that may be for another rank. It is taken off where the traces of all ranks were given.
+WITH_ALL_RANKS = " Analyse all ranks' traces together first: a late rank looks the same."
 
 
 def is_notable(device: DeviceReport, cause: str) -> bool:

@@ -1,6 +1,6 @@
 """Idle time between a launch and the start of its work."""
 
-from graphprof.analysis.findings.building import gap_finding, is_notable
+from graphprof.analysis.findings.building import WITH_ALL_RANKS, gap_finding, is_notable
 from graphprof.analysis.idle.queued import FIRST_OF_REPLAY, INSIDE_REPLAY, LONG_WAIT_NS
 from graphprof.analysis.places import briefly
 from graphprof.analysis.totals import Totals
@@ -37,9 +37,7 @@ def _words(totals: Totals) -> tuple[str, str] | None:
 
 def _remedy(totals: Totals, reason: str) -> str:
     device = totals.diagnosis.device
-    has_ranks = totals.report.comm_ns > 0 or (device.trace.world_size or 1) > 1
+    ranks = WITH_ALL_RANKS if totals.report.comm_ns > 0 or (device.trace.world_size or 1) > 1 else ""
     if reason in (INSIDE_REPLAY, FIRST_OF_REPLAY):
-        ranks = ", and analyse all ranks together" if has_ranks else ""
-        return f"Record with graph replay off to see what the graph waits for{ranks}."
-    ranks = " and all ranks" if has_ranks else ""
-    return f"Record a few more steps{ranks}, and check {device.traits.smi} for other processes."
+        return f"Record with graph replay off to see what the graph waits for.{ranks}"
+    return f"Record a few more steps, and check {device.traits.smi} for other processes.{ranks}"

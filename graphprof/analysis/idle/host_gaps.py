@@ -37,6 +37,8 @@ class HostGaps:
 
     def _lost_lead(self, gaps: Intervals) -> Intervals:
         """The part of these gaps that would not be there had the host never blocked."""
+        if len(self.time.blocking_launches):  # the host never has a lead, however short the kernels are
+            return gaps
         if not len(gaps) or not len(self.time.syncs):
             return Intervals.empty()
         # The time spent blocked would have been a lead, and every wait for the host, whatever its cause, uses some up.

@@ -1,15 +1,15 @@
 """What the host was doing at each moment, whether or not the GPU was waiting for it then."""
 
-import re
 from functools import cached_property
 
 import numpy as np
 
+from graphprof.analysis.base import names
 from graphprof.analysis.base.device import Device
 from graphprof.analysis.base.host import ANY_THREAD, outermost, spans
 from graphprof.analysis.base.launches import page_migrations
-from graphprof.analysis.base.names import first_of_each
 from graphprof.analysis.base.rows import both, either, without
+from graphprof.analysis.idle import first_time
 from graphprof.analysis.idle.gaps import LATENCY_NS, Waits
 from graphprof.common.units import MS, US
 from graphprof.trace.intervals import Intervals
@@ -23,16 +23,14 @@ LONG_OP_NS = 100 * US
 LONG_PAUSE_NS = 500 * US
 # Inside an op that does launch, a library may take some hundred us to choose its kernel.
 LONG_PAUSE_IN_OP_NS = 2 * MS
-# A call or op did first-time work if it took this long, and this many times what it takes later.
-FIRST_TIME_NS = 1 * MS
-FIRST_TIME_FACTOR = 10
 # Any call blocks once the driver's queue is full, and cudaFree waits for the GPU. They show as long calls beside a
 # busy GPU.
 HELD_CALL_NS = 200 * US
 HELD_BUSY_SHARE = 0.8
-
-# An op on tensors, such as aten::sort. The others wrap Python or are the framework's own machinery.
-TENSOR_OP = re.compile(r"[a-z_][a-z_0-9]*::[a-z_]\w*$")
+# Launches block if this share of them return after their kernel has ended. The rest is the error of the two clocks.
+BLOCKING_SHARE = 0.95
+# A shorter kernel may end inside a call that did not wait for it, so it takes a few of this length to tell.
+TELLING_KERNEL_NS, MIN_TELLING_KERNELS = 20 * US, 5
 
 GPU_CALLS = (
     *(CallRole.KERNEL_LAUNCH, CallRole.GRAPH_LAUNCH, CallRole.MEMSET),
@@ -80,12 +78,37 @@ class HostTime:
         return self._activity.op_rows[self.op_threads[self._trace.host.thread[self._activity.op_rows]]]
 
     @cached_property
+    def _tensor_ops(self) -> Ints:
+        return self.ops[names.matching(self._trace.names, self._trace.host.name[self.ops], names.TENSOR_OP)]
+
+    @cached_property
     def cpu_ops(self) -> Ints:
         """The events that account for the time of the cause `cpu_op`: the outermost ops that lie in it."""
         host, ops = self._trace.host, self.ops
         inside = self.doing["cpu_op"].within(host.start[ops], host.end[ops])
         ops = ops[2 * inside > host.end[ops] - host.start[ops]]
-        return outermost(host, ops)
+        return outermost(host, ops[self._feeding.within(host.start[ops], host.end[ops]) == 0])
+
+    @cached_property
+    def _feeding(self) -> Intervals:
+        """While the host launched work or waited for it. A launch with no recorded call is a moment."""
+        device, no_call = self._device, np.flatnonzero(self.call_of_work < 0)
+        unrecorded = device.launch_bounds(no_call[~page_migrations(device.work, no_call)]).latest
+        return spans(self._trace.calls, self.calls(*GPU_CALLS)) | Intervals.union(unrecorded, unrecorded + 1)
+
+    @cached_property
+    def blocking_launches(self) -> Ints:
+        """Every kernel's launch if each waits for its kernel, as under CUDA_LAUNCH_BLOCKING; otherwise none."""
+        calls, work = self._trace.calls, self._device.work
+        rows = np.flatnonzero(self._device.kernels & (self.call_of_work >= 0))
+        rows = rows[calls.role[self.call_of_work[rows]] == CallRole.KERNEL_LAUNCH]
+        call = self.call_of_work[rows]
+        outlasts = calls.end[call] >= work.end[rows]
+        if np.count_nonzero(outlasts) < BLOCKING_SHARE * len(rows):
+            return call[:0]
+        length = work.end[rows] - work.start[rows]
+        held = (calls.end[call] - calls.start[call] >= length)[length >= TELLING_KERNEL_NS]
+        return np.unique(call) if held.sum() >= max(BLOCKING_SHARE * len(held), MIN_TELLING_KERNELS) else call[:0]
 
     @cached_property
     def syncs(self) -> Ints:
@@ -114,22 +137,24 @@ class HostTime:
         rows = rows[self.threads[calls.thread[rows]]]
         working = self._device.program | self._idle["graph_hidden"] | self._idle["queued"]
         start, end = calls.start[rows], calls.end[rows]
-        return without(rows[working.within(start, end) >= HELD_BUSY_SHARE * (end - start)], self.syncs)
+        held = rows[working.within(start, end) >= HELD_BUSY_SHARE * (end - start)]
+        return either(without(held, self.syncs), self.blocking_launches)
 
     @cached_property
     def doing(self) -> dict[str, Intervals]:
         """By cause, with no overlap. Each takes what the ones before it left, and `launch` is all the rest."""
         host, calls, idle = self._trace.host, self._trace.calls, self._idle
         blocked = spans(calls, self.syncs)
-        cpu_ops, python = self._other_work()
+        cpu_ops, stalls, python = self._other_work()
         claims = {
             "dataloader": spans(host, self.events(HostRole.BATCH_WAIT)),
             "compile": spans(host, self.events(HostRole.COMPILE)),
             "gc": spans(host, self._activity.events(HostRole.GC)),  # on any thread, it holds the interpreter's lock
-            "warmup": self._first_time_work() - blocked,
+            "warmup": self._first_time_work(stalls) - blocked,
             "allocator": spans(calls, self.calls(CallRole.ALLOCATOR)),
-            "sync": blocked,
+            "sync": blocked | spans(calls, self.blocking_launches),
             "cpu_op": cpu_ops,
+            "stall": stalls,
             "python": python,
         }
         doing, taken = {}, idle["cooldown"] | self._activity.profiler_overhead
@@ -142,49 +167,38 @@ class HostTime:
     def _first_launch(self) -> int:
         return int(self._device.launch_bounds(np.zeros(1, np.int64)).latest[0])
 
-    def _other_work(self) -> tuple[Intervals, Intervals]:
-        """The time in ops that compute on the CPU, and the time outside ops."""
-        device, host, calls, ops = self._device, self._trace.host, self._trace.calls, self.ops
-        no_call = np.flatnonzero(self.call_of_work < 0)
-        unrecorded = device.launch_bounds(no_call[~page_migrations(device.work, no_call)]).latest
-        feeding = spans(calls, self.calls(*GPU_CALLS)) | Intervals.union(unrecorded, unrecorded + 1)
+    def _other_work(self) -> tuple[Intervals, Intervals, Intervals]:
+        """The time in ops that compute on the CPU, the long stalls in ops that launch, and the time in other code."""
+        device, host, ops, feeding = self._device, self._trace.host, self.ops, self._feeding
         pauses = feeding.holes(self._first_launch, device.end)
         # A pause in which the GPU never ran dry may be a wait for the GPU that the trace did not record.
         pauses = pauses[pauses.lengths >= LONG_PAUSE_NS]
         pauses = pauses[2 * self._idle["host"].within(pauses.start, pauses.end) >= LONG_PAUSE_NS]
         long = host.end[ops] - host.start[ops] >= LONG_OP_NS
         ops = ops[long | (pauses.within(host.start[ops], host.end[ops]) > 0)] if len(pauses) else ops[long]
-        codes, index = np.unique(host.name[ops], return_inverse=True)
-        on_tensors = np.array([bool(TENSOR_OP.match(self._trace.names[code])) for code in codes.tolist()], bool)[index]
-        launch_nothing = feeding.within(host.start[ops], host.end[ops]) == 0
+        launches = feeding.within(host.start[ops], host.end[ops]) > 0
+        on_tensors, no_arithmetic = (
+            names.matching(self._trace.names, host.name[ops], each) for each in (names.TENSOR_OP, names.NO_ARITHMETIC)
+        )
         # Short stretches in ops that launch, and in the framework's machinery, are part of what a launch costs.
         stalls = pauses[pauses.lengths >= LONG_PAUSE_IN_OP_NS]
-        cpu_ops = spans(host, ops[on_tensors & launch_nothing]) | (
-            stalls & spans(host, ops[on_tensors | launch_nothing])
-        )
-        return cpu_ops, (pauses - spans(host, ops)) | stalls
+        framework = spans(host, ops[on_tensors & (launches | no_arithmetic)])
+        if len(stalls):
+            framework |= spans(host, names.matching(self._trace.names, host.name, names.GENERATED_CODE))
+        computing = ops[on_tensors & ~launches & ~no_arithmetic]
+        is_long = host.end[computing] - host.start[computing] >= LONG_OP_NS
+        cpu_ops = spans(host, computing[is_long]) | (spans(host, computing) - framework)
+        cpu_ops |= (stalls - framework) & spans(host, ops[~launches])
+        return cpu_ops, stalls & framework, (pauses - spans(host, ops)) | stalls
 
-    def _first_time_work(self) -> Intervals:
-        host, calls, work = self._trace.host, self._trace.calls, self._device.work
-        found = spans(host, self.events(HostRole.MODULE_LOAD)) | spans(calls, self.calls(CallRole.MODULE_LOAD))
-        found |= self._device.launches.captures()
-        slow: Ints = np.flatnonzero(calls.end - calls.start >= FIRST_TIME_NS)
+    def _first_time_work(self, stalls: Intervals) -> Intervals:
+        device, calls = self._device, self._trace.calls
+        slow: Ints = np.flatnonzero(calls.end - calls.start >= first_time.FIRST_TIME_NS)
         slow = without(slow[self.threads[calls.thread[slow]]], np.r_[self.syncs, self.held_calls])
-        if len(others := slow[calls.role[slow] != CallRole.ALLOCATOR]):
-            # A kernel is loaded at its first launch, and a library sets itself up in its first call.
-            firsts = np.r_[self.call_of_work[first_of_each(work.name)], first_of_each(calls.name)]
-            found |= spans(calls, both(others, firsts))
-        ops, took = self.ops, host.end[self.ops] - host.start[self.ops]
-        firsts = first_of_each(host.name[ops]) if took.max(initial=0) >= FIRST_TIME_NS else ops[:0]
-        firsts = firsts[took[firsts] >= FIRST_TIME_NS]
-        # An op that calls no driver function may simply have had a larger input the first time.
-        begin, end = (np.searchsorted(calls.start, edge[ops[firsts]]) for edge in (host.start, host.end))
-        firsts, name = firsts[end > begin], host.name[ops]
-        by_name = np.argsort(name, kind="stable") if len(firsts) else firsts
-        bounds = (np.searchsorted(name[by_name], name[firsts], side).tolist() for side in ("left", "right"))
-        slowest = [
-            first
-            for first, low, high in zip(firsts.tolist(), *bounds, strict=True)
-            if high - low > 1 and took[first] >= FIRST_TIME_FACTOR * np.median(took[by_name[low + 1 : high]])
-        ]
-        return found | spans(host, ops[slowest])
+        loads = first_time.module_loads(device)
+        # A library looks for its kernel and unpacks it before the driver's own load, which is all that is recorded.
+        loads |= stalls[loads.within(stalls.start, stalls.end) > 0]
+        firsts = first_time.first_calls(device, slow, self.call_of_work) | first_time.first_ops(
+            device, self._tensor_ops
+        )
+        return loads | firsts | device.launches.captures()

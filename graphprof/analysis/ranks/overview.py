@@ -1,9 +1,12 @@
 """Many GPUs at once: the typical one, the outliers, and the one that the others wait for."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from graphprof.analysis.findings.building import WITH_ALL_RANKS
 from graphprof.analysis.ranks import matching
 from graphprof.analysis.ranks.gpus import JobGpu, find_gpus, find_peers, with_collectives_matched
 from graphprof.analysis.ranks.stragglers import (
@@ -41,6 +44,8 @@ def summarise(traces: Sequence[TraceReport]) -> tuple[tuple[TraceReport, ...], R
     peers = [gpus[index] for index in peer_rows]
     world_size = max((trace.world_size for trace in traces if trace.world_size), default=None)
     missing = max((world_size or 0) - len({row.rank for row in rows} - {None}), 0) if rows[0].rank is not None else 0
+    if len(peers) > 1 and not missing:
+        traces = [_among_all_ranks(trace) for trace in traces]
     return tuple(traces), Ranks(
         headline=_headline(rows, _verdict(rows[typical], outliers, stragglers, peers, missing), missing),
         rows=rows,
@@ -52,6 +57,13 @@ def summarise(traces: Sequence[TraceReport]) -> tuple[tuple[TraceReport, ...], R
         late_arrivals=matching.worst(each for gpu in peers for each in gpu.latest),
         collectives=matching.added(total for gpu in peers for cycle in gpu.matched for total in cycle.totals),
     )
+
+
+def _among_all_ranks(trace: TraceReport) -> TraceReport:
+    def trimmed(items: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(replace(each, advice=each.advice.removesuffix(WITH_ALL_RANKS)) for each in items)
+
+    return replace(trace, fixes=trimmed(trace.fixes), plan=trimmed(trace.plan), findings=trimmed(trace.findings))
 
 
 def _threshold(values: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphprof.analysis.advice import MIN_SAVING_SHARE, rank, saving_sentence
 from graphprof.analysis.ranks.gpus import JobGpu
+from graphprof.analysis.remedies.registry import REMEDIES
 from graphprof.common.units import count, duration, percent
 from graphprof.results.advice import Fix, PlanStep, StepModel
 from graphprof.results.causes import PARTS
@@ -28,6 +29,7 @@ EXPLAINED_SHARE = 0.4
 MOSTLY_WAITING = 0.5
 
 REMEDY = "even_ranks"
+_FOR_COLLECTIVES = {remedy.name for remedy in REMEDIES if remedy.cause == "exposed_comm"}
 
 _WHY = {
     "throttled": ("its clock is throttled", "Check that GPU's power limit and cooling, or take its node out."),
@@ -203,7 +205,7 @@ def _with_fix(trace: TraceReport, device: DeviceReport, fix: Fix, *, drop_overla
     place = sum(rank(each, device) <= rank(fix, device) for each in others)
     plan = trace.plan
     if drop_overlap:
-        plan = tuple(itertools.takewhile(lambda step: step.remedy != "overlap_comm", plan))
+        plan = tuple(itertools.takewhile(lambda step: step.remedy not in _FOR_COLLECTIVES, plan))
     # One GPU's plan takes its wait for the others as given, so it cannot go on from this fix.
     if not place and fix.step_after_ns and fix.step_after_range_ns:
         plan = (PlanStep(REMEDY, fix.step_after_ns, fix.step_after_range_ns, False, fix.advice, None),)

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphprof.analysis import places
 from graphprof.analysis.base.host import spans
-from graphprof.analysis.idle.host_time import TENSOR_OP
+from graphprof.analysis.base.names import TENSOR_OP
 from graphprof.analysis.remedies.base import HostRemedy, Words, longest
 from graphprof.common.units import duration
 from graphprof.trace.intervals import Intervals

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
+from graphprof.analysis.remedies.async_launches import AsyncLaunches
 from graphprof.analysis.remedies.base import Remedy
 from graphprof.analysis.remedies.bf16 import Bf16
 from graphprof.analysis.remedies.channels_last import ChannelsLast
+from graphprof.analysis.remedies.collectives import LessComm, OverlapComm, SmallerBubble
 from graphprof.analysis.remedies.compile import Compile
 from graphprof.analysis.remedies.copies import LessCopying, Prefetch
 from graphprof.analysis.remedies.cuda_graph import CudaGraph, LongerGraph
@@ -18,7 +20,6 @@ from graphprof.analysis.remedies.less_python import LessPython
 from graphprof.analysis.remedies.move_to_gpu import MoveToGpu
 from graphprof.analysis.remedies.no_recompile import NoRecompile
 from graphprof.analysis.remedies.no_sync import NoSync
-from graphprof.analysis.remedies.overlap_comm import OverlapComm
 from graphprof.analysis.remedies.own_gpu import OwnGpu
 from graphprof.analysis.remedies.pad import Pad
 from graphprof.analysis.remedies.pinned import Pinned
@@ -29,7 +30,7 @@ from graphprof.common.errors import GraphprofError
 REMEDIES: tuple[type[Remedy], ...] = (
     *(OwnGpu, FullClock),
     *(WarmUp, NoRecompile, FasterLoader, KeepMemory, FreezeGc, MoveToGpu, LessPython),
-    *(NoSync, Pinned, Prefetch, LessCopying, OverlapComm),
+    *(AsyncLaunches, NoSync, Pinned, Prefetch, LessCopying, SmallerBubble, LessComm, OverlapComm),
     *(FusedAttention, Pad, Tf32, Bf16, ChannelsLast, FusedOptimizer, Compile, CudaGraph, LongerGraph),
 )
 NAMES = tuple(remedy.name for remedy in REMEDIES)
