@@ -12,6 +12,8 @@ from graphprof.analysis.remedies.base import Remedy, Words
 from graphprof.analysis.totals import Totals
 from graphprof.common.units import duration, percent, span_of
 from graphprof.results.advice import Fix, PlanStep, StepModel, WhatIf
+from graphprof.results.busy import IN_REPLAY
+from graphprof.results.origins import NO_OP
 from graphprof.results.report import DeviceReport
 from graphprof.results.result import FrozenMap
 
@@ -25,6 +27,8 @@ MIN_RECURRENCES = 3  # in this many steps, a cost is a habit
 ENOUGH_FOR_SMALLER = 0.8
 # A remedy that another cannot do without comes first if it gives this share of the other's gain.
 ENOUGH_FOR_NEEDED = 0.5
+# Kernels are judged by their ops and shapes, so a GPU with more of its kernel time unnamed is not called healthy.
+MOST_UNNAMED_SHARE = 0.5
 COLLECTIVE_SHARES = 0, 0.25, 0.5, 0.75, 1
 
 _BASES = {"measured": ", with no profiler", "estimated": ", with the profiler's usual cost taken out", "traced": ""}
@@ -118,6 +122,8 @@ class Adviser:
         share = gain / max(self._working_ns, 1) + elsewhere / max(report.span_ns - report.gap_ns["cooldown"], 1)
         if share * (1 - one_off / max(saving, 1)) < MIN_SAVING_SHARE and share < MIN_ONE_OFF_SHARE:
             return None
+        if 2 * elsewhere > saving and gain < MIN_SAVING_SHARE * step.ns:  # the step's own gain would mislead
+            after = step.ns
         words = self._words_of(remedy)
         low, high = self._planner.time_range([remedy.name])
         fix = Fix(
@@ -181,6 +187,8 @@ def why_no_fix(devices: Sequence[DeviceReport], has_plan: bool) -> str:
     unexplained = max(device.share(_unexplained_ns(device)) for device in devices)
     if unexplained >= MIN_SAVING_SHARE:
         return f"No fix to offer: the trace does not show enough about {percent(unexplained)} of the time."
+    if (comm := max(device.share(device.exposed_comm_ns) for device in devices)) >= MIN_ONE_OFF_SHARE:
+        return f"No fix to offer, though only collectives ran for {percent(comm)} of the time."
     if any(device.clock.throttled for device in devices):
         return "Nothing to fix in the code that this trace shows, though the GPU was throttled."
     if (host := max(device.share(device.gap_ns["host"]) for device in devices)) >= MIN_SAVING_SHARE:
@@ -189,7 +197,16 @@ def why_no_fix(devices: Sequence[DeviceReport], has_plan: bool) -> str:
         )
     if (queued := max(device.share(device.gap_ns["queued"]) for device in devices)) >= MIN_ONE_OFF_SHARE:
         return f"No fix to offer, though {percent(queued)} of the time goes to short gaps between kernels."
+    if (unnamed := max(map(_share_with_no_op, devices))) > MOST_UNNAMED_SHARE:
+        return (
+            f"No fix to offer: {percent(unnamed)} of kernel time has no op, so the trace does not tell whether that "
+            "work could be faster."
+        )
     return f"Nothing to fix: no change that this trace points to would save {percent(MIN_SAVING_SHARE)} or more."
+
+
+def _share_with_no_op(device: DeviceReport) -> float:
+    return sum(op.share for op in device.ops if op.name in (NO_OP, IN_REPLAY)) if device.ops else 1
 
 
 def _unexplained_ns(device: DeviceReport) -> int:

@@ -51,7 +51,7 @@ def _blockers(found: DeviceDiagnosis, steps: Ints) -> Iterator[Blocker]:
     staged = staged[staged >= 0]
     syncs = without(host.syncs, np.r_[staged, staged + 1])
     frees = host.calls(CallRole.ALLOCATOR)
-    frees = frees[np.array(["Free" in device.trace.names[code] for code in calls.name[frees].tolist()], bool)]
+    frees = frees[names.matching(device.trace.names, calls.name[frees], names.FREES)]
     for cause, rows, message in (
         ("sync", syncs, "The host waits for the GPU in the middle of the step, which a capture forbids."),
         ("copy", staged, "It copies from pageable memory. A graph needs a pinned buffer that stays in place."),
@@ -59,12 +59,9 @@ def _blockers(found: DeviceDiagnosis, steps: Ints) -> Iterator[Blocker]:
     ):
         if len(rows := _recurring(begin, end, rows, calls.start)):
             yield from _listed(cause, places.of_calls(device, rows, np.ones(len(rows))), message)
-    # A view or an allocation may be slow once, but a graph does not need it.
+    # A replay does not need the framework's machinery, or an op that is slow only by chance.
     long_ops = host.cpu_ops[events.end[host.cpu_ops] - events.start[host.cpu_ops] >= LONG_PAUSE_NS]
-    launches = calls.start[device.activity.launches]
-    long_ops = long_ops[
-        np.searchsorted(launches, events.start[long_ops]) == np.searchsorted(launches, events.end[long_ops])
-    ]
+    long_ops = long_ops[names.matching(device.trace.names, events.name[long_ops], names.TENSOR_OP)]
     if len(rows := _recurring(begin, end, long_ops, events.start)):
         message = "It runs on the CPU, and a replay would leave it out."
         yield from _listed("cpu_op", places.of_events(device, rows, np.ones(len(rows))), message)

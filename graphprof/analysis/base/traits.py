@@ -32,6 +32,11 @@ class ProgramTraits:
     def is_llama_cpp(self) -> bool:
         return not self.is_torch and bool(names.matching(self._trace.names, self._trace.work.name, _GGML_KERNELS).any())
 
+    @property
+    def is_xla(self) -> bool:
+        """JAX or TensorFlow, which leave graphs to their compiler."""
+        return self._trace.profiler in ("jax", "xplane") and not self.is_torch
+
     @cached_property
     def is_server(self) -> bool:
         """Its model runs in worker processes, where the user has no line of code to put a session on."""

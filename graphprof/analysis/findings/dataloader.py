@@ -3,12 +3,23 @@
 import numpy as np
 
 from graphprof.analysis import places
+from graphprof.analysis.base.host import outermost
 from graphprof.analysis.findings.building import gap_finding, is_notable
 from graphprof.analysis.totals import Totals
 from graphprof.common.units import duration
 from graphprof.results.advice import Place
 from graphprof.results.report import Finding
 from graphprof.trace.model import HostRole, Ints
+
+SLOW_BATCH_SHARE = 0.1  # of the longest wait; taking a batch that is ready costs far less
+RARE_WAITS_SHARE = 0.8  # of all the time spent on taking batches
+# Slow workers also deliver in bursts, of one batch each. Bursts of fewer batches than this are that, and no epochs.
+MIN_EPOCH = 5
+
+_RESTARTS = (
+    "If the late batch begins an epoch, the workers are being started again: set persistent_workers=True. If it comes "
+    "once in num_workers batches, they are too slow: add more, or make each sample cheaper."
+)
 
 
 def find(totals: Totals) -> Finding | None:
@@ -17,7 +28,12 @@ def find(totals: Totals) -> Finding | None:
 
 def words(totals: Totals) -> tuple[str, str]:
     longest = duration(int(totals.idle["dataloader"].lengths.max()))
-    workers = has_workers(totals)
+    problem, workers = (
+        f"The GPU sat idle while the host waited for a batch, for up to {longest} at a time.",
+        has_workers(totals),
+    )
+    if rare := rare_waits(totals):
+        return f"{problem} {rare}", _RESTARTS
     if workers is False:
         advice = "The loader has no workers, so it loads between steps. Set num_workers above 0."
     elif workers:
@@ -25,7 +41,21 @@ def words(totals: Totals) -> tuple[str, str]:
     else:
         advice = "Load batches ahead in more worker processes, or make each sample cheaper."
     advice += " An IterableDataset must shard itself by get_worker_info(), or each worker repeats its samples."
-    return f"The GPU sat idle while the host waited for a batch, for up to {longest} at a time.", advice
+    return problem, advice
+
+
+def rare_waits(totals: Totals) -> str | None:
+    """A sentence, where a loader with workers has its batches ready but for one wait, or one at a fixed interval."""
+    device = totals.diagnosis.device
+    host, rows = device.trace.host, totals.diagnosis.host.time.events(HostRole.BATCH_WAIT)
+    rows = outermost(host, rows)
+    took = host.end[rows] - host.start[rows]
+    slow = np.flatnonzero(took >= SLOW_BATCH_SHARE * took.max(initial=0))
+    period = np.diff(slow) if len(slow) > 1 else np.array([len(rows)])
+    is_rare = period.min() == period.max() >= MIN_EPOCH and took[slow].sum() >= RARE_WAITS_SHARE * took.sum()
+    if not is_rare or not has_workers(totals):
+        return None
+    return f"Only one batch {'in every' if len(slow) > 1 else 'of'} {period[0]:,} is late."
 
 
 def has_workers(totals: Totals) -> bool | None:

@@ -28,10 +28,10 @@ def find(totals: Totals) -> Finding | None:
         outside = "outside any op" if gap.host_cause == "python" else "spread over many short events"
         where = f"in {briefly(gap.ops[0])}" if gap.ops else outside
         message += f" The longest gap, {duration(gap.end_ns - gap.start_ns)}, is {where}."
-    record, advice = (
-        totals.diagnosis.device.trace.record,
-        "It comes too seldom, or costs too little, for a fix of its own.",
-    )
+    record = totals.diagnosis.device.trace.record
+    advice = "The trace points to no fix that would win much of it back."
+    if shares[0][1] == "launch":
+        advice += " A profiler slows every launch, so some of it is the cost of recording."
     if shares[0][1] == "warmup":
         advice = "Later steps do not pay for first-time work. Run a few before recording."
     if record and record.unprofiled_step_ns and device.step_ns and record.unprofiled_step_ns < device.step_ns:

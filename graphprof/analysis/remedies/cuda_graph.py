@@ -64,7 +64,7 @@ class CudaGraph(Remedy):
             return "too much of the time has no known cause"
         reads, launches = np.count_nonzero(self.step.graph.lane == HOST), np.count_nonzero(nodes.is_work)
         if reads > MOST_READS * max(self.step.steps, 1) and reads * LAUNCHES_A_READ > launches:
-            return "the host reads from the GPU after nearly every launch, which no graph can hold"
+            return "the host waits for the GPU after nearly every launch, which no graph can hold"
         return None if self.step.steps or report.kernels >= MIN_KERNELS else "the trace has too few launches"
 
     def rewrite(self, graph: StepGraph) -> StepGraph:
@@ -76,7 +76,9 @@ class CudaGraph(Remedy):
         graph = graph.changed(~nodes.is_mid_step | is_first, dispatch=dispatch)
         graph = graph.changed(is_first, latency=np.minimum(graph.latency, START_LATENCY_NS))
         # A replay runs no Python. A long stretch of it is taken to be work that the program needs, and stays.
-        other = graph.other * (graph.other > MOST_CAPTURED_PYTHON_NS)
+        # An op's stall goes if it comes in a usual step. With no steps, it may be one that a capture would pay too.
+        other = graph.other - nodes.host_time_in(self.totals.diagnosis.host.time.doing["stall"]) * bool(self.step.steps)
+        other *= other > MOST_CAPTURED_PYTHON_NS
         graph = graph.changed(captured & ~is_first, dispatch=0, latency=0, gap=gaps_in_a_graph(graph), other=other)
         return without_reads(nodes, graph.changed(self._reads, dispatch=0), self._reads)
 
@@ -112,6 +114,12 @@ class CudaGraph(Remedy):
         if traits.is_llama_cpp:
             return (
                 "Let llama.cpp use its CUDA graphs: run it without `graphprof run` and GGML_CUDA_DISABLE_GRAPHS.",
+                None,
+            )
+        if traits.is_xla:
+            return (
+                "XLA makes its own graphs. Give it the step as one function (jax.jit, or tf.function with "
+                "jit_compile=True), and launch the next step before waiting for a result.",
                 None,
             )
         if traits.is_server:

@@ -3,7 +3,7 @@
 import dataclasses
 from functools import cached_property
 
-from graphprof.analysis.findings.dataloader import loader_place, words
+from graphprof.analysis.findings.dataloader import loader_place, rare_waits, words
 from graphprof.analysis.model.graph import StepGraph
 from graphprof.analysis.remedies.base import HostRemedy, Words, longest
 from graphprof.trace.intervals import Intervals
@@ -12,6 +12,7 @@ _CODE = """# Each worker would yield all of an IterableDataset, unless it shards
 is_stream = isinstance(dataset, torch.utils.data.IterableDataset)
 workers = 0 if is_stream else 8
 loader = torch.utils.data.DataLoader(dataset, **your_options, num_workers=workers, persistent_workers=workers > 0)"""
+_PERSISTENT = "loader = torch.utils.data.DataLoader(dataset, **your_options, persistent_workers=True)"
 
 
 class FasterLoader(HostRemedy):
@@ -33,6 +34,5 @@ class FasterLoader(HostRemedy):
 
     def words(self) -> Words:
         (where, place), (problem, advice) = loader_place(self.totals), words(self.totals)
-        return Words(
-            where, problem, advice, longest(self.waited), "With each batch ready in time", self.for_torch(_CODE), place
-        )
+        code = self.for_torch(_PERSISTENT if rare_waits(self.totals) else _CODE)
+        return Words(where, problem, advice, longest(self.waited), "With each batch ready in time", code, place)

@@ -14,7 +14,10 @@ from graphprof.analysis.model.nodes import Nodes
 from graphprof.analysis.remedies.base import Remedy, Words
 from graphprof.analysis.remedies.transfers import batch_uploads, is_bulk, waits_for
 from graphprof.common.units import count
-from graphprof.trace.model import Direction, Ints, Mask
+from graphprof.trace.model import CallRole, Direction, Ints, Mask
+
+# Of the downloads. A step that reads a few results in a row has fewer, and does better to read them only rarely.
+PIECEMEAL_SHARE = 0.8
 
 _FETCH = re.compile("^aten::_local_scalar_dense$")
 _CHECK = re.compile("^aten::(_is_all_true|all)$")
@@ -52,6 +55,11 @@ _DOWNLOAD = (
     "Download into a pinned buffer without blocking, and wait for the copy only when the host needs the result.",
     'on_host = result.to("cpu", non_blocking=True)\ncopied = torch.cuda.current_stream().record_event()\n'
     "copied.synchronize()  # later, and before the host reads on_host",
+)
+_PIECEMEAL = (
+    "It fetches one small piece at a time, and no graph can hold such reads. Gather the pieces on the GPU and download "
+    "them once.",
+    "values = torch.stack(pieces).cpu()  # or tensor.tolist(), for a loop over its elements",
 )
 _ANY = ("Unless the host needs the result at once, remove the wait, or launch the next work before it.", None)
 
@@ -113,7 +121,15 @@ class NoSync(Remedy):
         return None if len(self._syncs) else "the host does not wait for the GPU, but for copies or before a rest"
 
     def rewrite(self, graph: StepGraph) -> StepGraph:
-        return without_reads(self.nodes, graph, self._waits)
+        return without_reads(self.nodes, graph, self._waits).without(self._piecemeal)
+
+    @cached_property
+    def _piecemeal(self) -> Mask:
+        """Downloads that come right after the wait for another. One copy could have fetched them all."""
+        fetches = self.nodes.copies(Direction.DEVICE_TO_HOST) & np.roll(self._waits, -1)
+        work, found = np.flatnonzero(self.nodes.is_work), np.zeros(len(fetches), bool)
+        found[work[1:]] = fetches[work[1:]] & fetches[work[:-1]]
+        return found
 
     def lost(self, start: Ints, end: Ints) -> Ints:
         return self.totals.host_idle["sync"].within(start, end) * self._has_all_syncs
@@ -131,7 +147,9 @@ class NoSync(Remedy):
         found = places.of_calls(device, syncs, (np.bincount(burst, idle) / np.bincount(burst))[burst])
         worst = int(np.argmax(idle * found.chosen))
         advice, code = self._advice(found, syncs[[worst]])
-        waits = len(np.unique(np.searchsorted(device.work.start, calls.end[syncs[found.chosen]])))
+        chosen = syncs[found.chosen]
+        last = without(chosen, chosen[calls.role[chosen] == CallRole.SYNC] - 1)  # a copy and its sync are one wait
+        waits = len(np.unique(np.searchsorted(device.work.start, calls.end[last])))
         return Words(
             where=found.first,
             problem=f"{found} {found.verb('keeps', 'keep')} the host from running ahead "
@@ -147,6 +165,10 @@ class NoSync(Remedy):
         direction = self._copied_before(worst)[0]
         if direction == Direction.HOST_TO_DEVICE:
             return _UPLOAD
+        if np.count_nonzero(self._piecemeal) > PIECEMEAL_SHARE * np.count_nonzero(
+            self.nodes.copies(Direction.DEVICE_TO_HOST)
+        ):
+            return _PIECEMEAL
         if found.first.startswith(_READS):
             checks = np.flatnonzero(self.nodes.of_op(_CHECK))
             is_check = (

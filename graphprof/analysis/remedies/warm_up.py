@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphprof.analysis.idle.culprits import covering
+from graphprof.analysis.places import briefly
 from graphprof.analysis.remedies.base import HostRemedy, Words, longest
 from graphprof.common.units import duration
 
@@ -14,10 +15,11 @@ class WarmUp(HostRemedy):
         device, (start, end) = self.device, longest(self.waited)
         thread = int(device.launch_bounds(device.next_work(np.array([end]))).thread[0])
         inside = covering(device, start, end, thread)
+        most = f", most of all in {' and '.join(map(briefly, inside[:2]))}" if inside else ""
         return Words(
             where=inside[0] if inside else "first calls",
             problem=f"The GPU waited {duration(self.waited.total)} for first-time work, such as loading kernels and "
-            f"setting up libraries{f', most of all in {inside[0]}' if inside else ''}.",
+            f"setting up libraries{most}.",
             advice="Later steps do not pay this. Run a few before recording, or leave them out "
             "with --steps or --between.",
             example=(start, end),
