@@ -33,7 +33,9 @@ def timed(us):
 
 
 class TestUnderAPowerCap:
-    @pytest.mark.parametrize(("before", "after"), itertools.permutations(["cool.0", "hot.0", "hot.1", "hot.2"], 2))
+    @pytest.mark.parametrize(
+        ("before", "after"), list(itertools.permutations(["cool.0", "hot.0", "hot.1", "hot.2"], 2))
+    )
     def test_unchanged_code_is_neither_slower_nor_faster(self, before, after):
         """Of the hot runs, the one with the highest samples has the slowest GEMM."""
         diff = graphprof.diff(recorded(f"streaming.same.{before}"), recorded(f"streaming.same.{after}"))
