@@ -195,8 +195,8 @@ def test_copies_get_the_remedy_that_fits_their_memory(memory, compute_us, remedy
 
 def test_a_collective_can_hide_only_behind_the_compute_that_there_is(tmp_path):
     report = traced(lambda program: (program.kernel("gemm", 1000), program.kernel("ncclAllReduce", 3000)), tmp_path)
-    fix = report.fixes[0]
-    assert (fix.cause, fix.estimate, fix.step_after_ns) == ("exposed_comm", True, pytest.approx(3e6, rel=0.01))
+    after = {fix.remedy: fix.step_after_ns for fix in report.fixes if fix.estimate}
+    assert after == pytest.approx({"less_comm": 2.5e6, "overlap_comm": 3e6}, rel=0.01)
 
 
 def test_llama_cpp_gets_no_torch_remedy_and_amd_no_nvidia_tool(tmp_path):
