@@ -75,7 +75,8 @@ def _record_fault(record: Any) -> str | None:
     if isinstance(record, TraceReport):
         if any(step.odd for step in record.typical_steps):
             return "its typical step is an odd one"
-        if (record.plan or record.what_if) and not record.models:
+        predicts = record.plan or any(asked.step_ns is not None for asked in record.what_if)
+        if predicts and not record.models:
             return "it has a plan but no model of the step"
     if isinstance(record, TypicalStep):
         if not 0 <= record.gpu_bound_share <= 1:

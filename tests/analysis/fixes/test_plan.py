@@ -142,8 +142,11 @@ def test_the_command_answers_what_if(capsys):
 def test_what_if_needs_gpu_work(tmp_path):
     program = Program()
     program.event("cpu_op", "aten::add", 0, 10)
-    (answer,) = graphprof.analyze(program.save(tmp_path / "t.json"), what_if="tf32").traces[0].what_if
+    found = graphprof.analyze(program.save(tmp_path / "t.json"), what_if="tf32")
+    (answer,) = found.traces[0].what_if
     assert answer.step_ns is None and "no GPU work" in answer.not_applied["tf32"]
+    (saved := tmp_path / "report.json").write_text(json.dumps(found.to_dict()))
+    assert graphprof.analyze(saved).traces[0].what_if == (answer,)
 
 
 def test_the_plan_reaches_each_view_and_a_saved_report(tmp_path, capsys):

@@ -26,7 +26,9 @@ def train(cli, tmp_path):
 
     def run(*options):
         done = cli("run", "--attach", *options, "--", sys.executable, PROGRAM, cwd=tmp_path)
-        assert done.returncode == 0 and "GraphprofWarning" not in done.stderr, done.stderr
+        warned = [line for line in done.stderr.splitlines() if "GraphprofWarning" in line]
+        assert done.returncode == 0 and all("CUPTI, stays attached" in line for line in warned), done.stderr
+        assert len(warned) <= ("--graphs" in options)
         printed = json.loads(done.stdout.splitlines()[-1])
         (lightning,), (accelerate,) = (tmp_path.glob(f"{trainer}/*.json") for trainer in printed)
         return printed, {"lightning": load(lightning), "accelerate": load(accelerate)}
