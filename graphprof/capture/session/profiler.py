@@ -30,6 +30,7 @@ class ManagedProfiler:
     def __init__(self, listener: CycleListener, options: dict[str, Any]) -> None:
         torch = self._torch = cuda.import_torch("graphprof.session()")
         _check(torch, options)
+        self._is_gpu_muted = False
 
         class profile(torch.profiler.profile):  # type: ignore[name-defined]
             prepare_trace = staticmethod(listener.warm_up)
@@ -115,6 +116,9 @@ class ManagedProfiler:
         inner, self.thread = self.profile.profiler, None
         device, inner.use_device = inner.use_device, None
         try:
+            if self._is_gpu_muted:  # Kineto drops all of the GPU's records if it is stopped while it collects none
+                self._is_gpu_muted = False
+                self.profile.toggle_collection_dynamic(True, [self._torch.profiler.ProfilerActivity.CUDA])
             with _as_session():
                 self._base.stop_trace(self.profile)
         except BaseException:
@@ -137,6 +141,7 @@ class ManagedProfiler:
         kinds = [getattr(self._torch.profiler.ProfilerActivity, name) for name in activities if self.records(name)]
         if self.can_mute:
             self.profile.toggle_collection_dynamic(False, kinds)
+            self._is_gpu_muted |= "CUDA" in activities and self.records("CUDA")
 
     def replace_lost_trace(self) -> None:
         """Prepare an empty trace in place of one that was taken over or half stopped: stopping with none crashes."""
@@ -154,6 +159,7 @@ class ManagedProfiler:
     def abandon(self) -> None:
         """Forget a profiler that cannot be stopped or exported."""
         self.profile.profiler, self.profile.record_steps, self.thread = None, False, None
+        self._is_gpu_muted = False
 
     def end_step(self) -> None:
         """Close the ProfilerStep mark, for a stop in mid-step. Closed later, it would write to freed memory."""
