@@ -61,7 +61,9 @@ def test_quoted_output_is_what_the_command_prints(page, capsys, monkeypatch, tmp
     assert len(quotes) >= 2
     for command, quote in quotes:
         assert main(command.split()) == 0
-        assert " ".join(quote.removesuffix("...\n").split()) in " ".join(capsys.readouterr().out.split())
+        printed = " ".join(capsys.readouterr().out.split())
+        for part in quote.split("...\n"):
+            assert " ".join(part.split()) in printed
 
 
 def test_the_readme_links_each_page():

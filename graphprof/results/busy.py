@@ -1,4 +1,4 @@
-"""Where one GPU's kernel time goes. docs/busy-time.md describes each key."""
+"""Where one GPU's kernel time goes. docs/report.md describes each key."""
 
 import re
 from dataclasses import dataclass
