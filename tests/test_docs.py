@@ -56,6 +56,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
 @pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
 def test_quoted_output_is_what_the_command_prints(page, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "100")
     (tmp_path / "samples").symlink_to(ROOT / "samples")
     quotes = re.findall(r"graphprof (\w+ samples/.*)\n```\n```\n([^`]+)", (ROOT / page).read_text())
     assert len(quotes) >= 2

@@ -34,7 +34,7 @@ def unprofiled_estimate(runs: tuple[Run, Run], cycles: tuple[Cycle, Cycle], trac
     lengths = [max(ns + _other_kinds_ns(cycle), 1) for ns, cycle in zip((timed[0], timed[1]), cycles, strict=True)]
     change = lengths[1] / lengths[0] - 1
     work_spreads = [_work_spread_ns(run, step) for run, step in zip(runs, steps, strict=True)]
-    clock_ns = max(traced.clock.work_ns(traced.clock.most), *map(_unsampled_ns, steps, lengths))
+    clock_ns = max(traced.clock.work_ns(traced.clock.most), *map(_unsampled_ns, runs, steps, lengths))
     by_gpu = math.hypot(SPREADS * math.hypot(*work_spreads), clock_ns) / lengths[0]
     # The profiler slows the host, so it can have lengthened a step by no more than the GPU's wait for the host.
     by_profiler = max(step.length_ns - step.work_ns for step in steps) / steps[0].length_ns
@@ -94,12 +94,18 @@ def _work_spread_ns(run: Run, step: TypicalStep) -> float:
     return min(spread(np.array([each.busy_ns for each in run.device.steps] or [0])), step.spread_ns)
 
 
-def _unsampled_ns(step: TypicalStep, unprofiled_ns: int) -> float:
-    """How far the clock can have moved the timed step. The GPU rests while the profiler starts, so the traced steps do
-    not show that clock. Where they show no limit, one may have lifted: no profiler shortens a step by itself.
+def _unsampled_ns(run: Run, step: TypicalStep, unprofiled_ns: int) -> float:
+    """How much longer than at the full clock the timed step can have been.
+
+    The GPU rests while the profiler starts, so the timed steps may have run at a lower clock than the traced ones. That
+    shows as a timed step that is the longer of the two, since no profiler shortens a step.
     """
-    most = MAX_CAP_SLOWDOWN * step.parts_ns.get("compute", 0)
-    return most if step.capped else min(max(unprofiled_ns - step.length_ns, 0), most)
+    compute, drop = step.parts_ns.get("compute", 0), 0.0
+    if step.capped:
+        gpus = run.trace.session.gpus if run.trace.session else ()
+        full = next((gpu.max_sm_mhz for gpu in gpus if gpu.device == run.device.id), None)
+        drop = max(1 - step.mhz / full, step.slowdown or 0) if full and step.mhz else MAX_CAP_SLOWDOWN
+    return min(drop * compute + max(unprofiled_ns - step.length_ns, 0), MAX_CAP_SLOWDOWN * compute)
 
 
 def _wait_left(step: TypicalStep, unprofiled_ns: int) -> float:
