@@ -21,9 +21,9 @@ ATTENTION_SHARES = {Units.FLOAT32: 0.47, Units.HALF: 0.4}
 ATTENTION_FIXED_NS = 6 * US
 BANDWIDTH_SHARE = 0.9
 STREAM_FIXED_NS = 1_300  # the shortest kernel
-# In a graph a kernel follows the one before after this gap, but no node takes less than that long. Fitted to eight
-# models that were traced eagerly on an H200 and then timed as one graph.
-GRAPH_GAP_NS, SHORTEST_NODE_NS = 100, 1_750
+# In a graph a kernel follows the one before after this gap, but no node takes less than that long. Models that were
+# traced eagerly and then timed as one graph gave 1,750 ns on an H200, and less on an H100.
+GRAPH_GAP_NS, SHORTEST_NODE_NS = 100, 1_650
 MAX_QUEUED_GAP_NS = 10 * US  # a longer usual gap is a wait for something, not the GPU's own latency
 # What pinned copies reach, in GB/s, by the first digit of the compute capability: PCIe 5 from Hopper on, PCIe 4 with
 # Ampere, PCIe 3 before.
