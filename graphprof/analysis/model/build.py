@@ -105,9 +105,7 @@ def _gpu_work(totals: Totals, stretch: Stretch) -> tuple[Launched, Floats]:
 
 def _gaps(work: Launched, was_late: Mask, awaited: Ints, waiter: Ints) -> tuple[Floats, Floats]:
     """Work waited either for its call or for other work. For the other of the two, the usual time is taken."""
-    ready = np.full(len(work.time), work.time[0])
-    for own in (np.flatnonzero(work.lane == each) for each in range(int(work.lane.max()) + 1)):
-        ready[own[1:]] = work.end[own[:-1]]
+    ready = work.lane_free()
     np.maximum.at(ready, waiter, work.end[awaited])
     # A kernel that waited for the cores to come free will do so again when it is played.
     cores = Intervals.union(work.start[work.computes], work.end[work.computes])

@@ -16,6 +16,8 @@ from graphprof.trace.model import CallRole, Ints, Mask, WaitKind
 
 # A stream goes on within this long of the event that it waited for.
 RELEASE_NS = 5 * US
+# On ROCm it takes about 20 us. So late a start is taken for a release if the stream had idled this many times as long.
+RELEASE_ODDS = 10
 # The stream that a wait is for is looked for among this many launches after it.
 LOOK_AHEAD = 64
 
@@ -36,6 +38,13 @@ class Launched:
         lanes = (np.flatnonzero(self.lane == lane) for lane in range(int(self.lane.max()) + 1))
         return np.stack([np.r_[-1, own][np.searchsorted(self.time[own], time, "right")] for own in lanes], axis=1)
 
+    def lane_free(self) -> Ints:
+        """For each piece of work, when the one before it on its lane ended."""
+        free = np.full(len(self.time), self.time[0])
+        for own in (np.flatnonzero(self.lane == each) for each in range(int(self.lane.max()) + 1)):
+            free[own[1:]] = self.end[own[:-1]]
+        return free
+
     def last_to_end(self, time: Ints) -> Ints:
         """For each time, the work that ended last before it, or -1."""
         order = np.argsort(self.end, kind="stable")
@@ -55,7 +64,9 @@ def _from_timing(work: Launched) -> Iterator[tuple[int, int]]:
     """Work that had long been launched, and began just as other work ended. Two kernels may only have taken turns."""
     before = work.last_to_end(work.start)
     held = (before >= 0) & (before < np.arange(len(before))) & (work.lane[before] != work.lane)
-    held &= (work.start - work.end[before] <= RELEASE_NS) & (work.start - work.time > LATENCY_NS)
+    idled = work.start - np.maximum(work.time, work.lane_free())
+    held &= work.start - work.end[before] <= np.clip(idled // RELEASE_ODDS, RELEASE_NS, LATENCY_NS)
+    held &= work.start - work.time > LATENCY_NS
     held &= ~(work.computes & work.computes[before])
     yield from zip(before[held].tolist(), np.flatnonzero(held).tolist(), strict=True)
 
@@ -64,7 +75,8 @@ def _from_wait_calls(device: Device, work: Launched) -> Iterator[tuple[int, int]
     calls, records = device.trace.calls, device.trace.waits
     waits, marks = (device.activity.calls(role) for role in (CallRole.STREAM_WAIT, CallRole.EVENT_RECORD))
     waits = waits[slice(*np.searchsorted(calls.start[waits], work.time[[0, -1]]))]
-    marked = np.r_[0, calls.start[marks]][np.searchsorted(marks, waits)]  # the latest event is usually the awaited one
+    # The latest event is usually the awaited one. Where the trace lacks those calls, the wait's own time stands in.
+    marked = np.r_[0, calls.start[marks]][np.searchsorted(marks, waits)] if len(marks) else calls.start[waits]
     ids = calls.correlation[waits]
     known = np.flatnonzero((records.kind == WaitKind.STREAM_FOR_EVENT) & np.isin(records.correlation, ids))
     record_of = dict(zip(records.correlation[known].tolist(), known.tolist(), strict=True))

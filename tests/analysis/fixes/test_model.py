@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from program import Program
+from program import Program, traced
 from shaped_program import FLOAT, ShapedProgram
 
 import graphprof
@@ -91,3 +91,24 @@ def test_each_sample_is_played_within_three_per_cent(samples):
         for each in trace.models
     }
     assert len(errors) > 10 and {path: error for path, error in errors.items() if abs(error) > 0.03} == {}
+
+
+@pytest.mark.parametrize(("release_us", "has_wait_calls"), [(2, False), (20, False), (70, True)])
+def test_work_that_waits_for_a_collective_gains_from_a_shorter_one(tmp_path, release_us, has_wait_calls):
+    """No event record is in the trace, and the stream goes on only `release_us` after the collective."""
+
+    def behind(program, name, length, stream, other):
+        if has_wait_calls:
+            program.call("hipStreamWaitEvent")
+        program.free[0, stream] = program.free[0, other] + release_us
+        program.kernel(name, length, stream=stream)
+
+    def step(program, number):
+        program.kernel("forward", 1000)
+        behind(program, "ncclDevKernel_AllReduce", 8000, 9, 7)
+        behind(program, "update", 1000, 7, 9)
+
+    report = traced(step, tmp_path)
+    assert abs(report.models[0].replay_error) < 0.01
+    [fix] = [fix for fix in report.fixes if fix.remedy == "less_comm"]
+    assert fix.step_after_ns == pytest.approx(6_000_000, rel=0.03)
