@@ -19,10 +19,13 @@ WAITS_FOR_DEVICE = re.compile("Device|Ctx|Free")  # of the calls that block, tho
 FREES = re.compile("Free")  # of the allocator's calls
 # An op on tensors, such as aten::sort. The others wrap Python or are the framework's own machinery.
 TENSOR_OP = re.compile(r"^[a-z_][a-z_0-9]*::[a-z_]\w*$")
-# Ops that only allocate a tensor or make views of it. They launch nothing even for a tensor on the GPU.
+# Ops that allocate a tensor, make views of it, or leave their work to other ops. Launching nothing does not show that
+# their tensors are on the CPU.
 NO_ARITHMETIC = re.compile(
-    r"^aten::((new_)?empty\w*|resize_|view\w*|as_strided|narrow|slice|select|(unsafe_)?(split\w*|chunk)|unbind|t|"
-    r"transpose|permute|expand|(un)?squeeze|detach|unflatten\w*)$"
+    r"^aten::((new_)?empty\w*|resize|set|record_stream|lift_fresh|resolve_(conj|neg)|result_type|"
+    r"(_unsafe_)?view\w*|as_strided|alias|narrow|slice|select|(unsafe_|tensor_)?(split\w*|chunk)|unbind|unfold|"
+    r"t|m[TH]|numpy_T|transpose|swap(axes|dims)|move(dim|axis)|permute|diagonal|expand(_as)?|broadcast_(to|tensors)|"
+    r"(un)?squeeze|detach|_?reshape(_as|_alias)?|flatten|unflatten\w*|matmul|linear|einsum)_?$"
 )
 GENERATED_CODE = re.compile("^## Call CompiledFxGraph")  # the range around Inductor's code, which only launches
 # The steps of torch's optimizers that take capturable=True.

@@ -91,10 +91,11 @@ class HostTime:
 
     @cached_property
     def _feeding(self) -> Intervals:
-        """While the host launched work or waited for it. A launch with no recorded call is a moment."""
+        """While the host launched work or waited for it. A launch with no recorded call came just before its work."""
         device, no_call = self._device, np.flatnonzero(self.call_of_work < 0)
-        unrecorded = device.launch_bounds(no_call[~page_migrations(device.work, no_call)]).latest
-        return spans(self._trace.calls, self.calls(*GPU_CALLS)) | Intervals.union(unrecorded, unrecorded + 1)
+        bounds = device.launch_bounds(no_call[~page_migrations(device.work, no_call)])
+        unrecorded = Intervals.union(np.maximum(bounds.earliest, bounds.latest - LATENCY_NS), bounds.latest + 1)
+        return spans(self._trace.calls, self.calls(*GPU_CALLS)) | unrecorded
 
     @cached_property
     def blocking_launches(self) -> Ints:
@@ -182,10 +183,10 @@ class HostTime:
         )
         # Short stretches in ops that launch, and in the framework's machinery, are part of what a launch costs.
         stalls = pauses[pauses.lengths >= LONG_PAUSE_IN_OP_NS]
-        framework = spans(host, ops[on_tensors & (launches | no_arithmetic)])
+        computing = ops[on_tensors & ~launches & ~no_arithmetic]
+        framework = spans(host, ops[on_tensors & launches]) | (spans(host, ops[no_arithmetic]) - spans(host, computing))
         if len(stalls):
             framework |= spans(host, names.matching(self._trace.names, host.name, names.GENERATED_CODE))
-        computing = ops[on_tensors & ~launches & ~no_arithmetic]
         is_long = host.end[computing] - host.start[computing] >= LONG_OP_NS
         cpu_ops = spans(host, computing[is_long]) | (spans(host, computing) - framework)
         cpu_ops |= (stalls - framework) & spans(host, ops[~launches])

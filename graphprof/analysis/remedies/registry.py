@@ -9,6 +9,7 @@ from graphprof.analysis.remedies.channels_last import ChannelsLast
 from graphprof.analysis.remedies.collectives import LessComm, OverlapComm, SmallerBubble
 from graphprof.analysis.remedies.compile import Compile
 from graphprof.analysis.remedies.copies import LessCopying, Prefetch
+from graphprof.analysis.remedies.cpu_ops import MoveToGpu, ShorterOp
 from graphprof.analysis.remedies.cuda_graph import CudaGraph, LongerGraph
 from graphprof.analysis.remedies.faster_loader import FasterLoader
 from graphprof.analysis.remedies.freeze_gc import FreezeGc
@@ -17,7 +18,6 @@ from graphprof.analysis.remedies.fused_attention import FusedAttention
 from graphprof.analysis.remedies.fused_optimizer import FusedOptimizer
 from graphprof.analysis.remedies.keep_memory import KeepMemory
 from graphprof.analysis.remedies.less_python import LessPython
-from graphprof.analysis.remedies.move_to_gpu import MoveToGpu
 from graphprof.analysis.remedies.no_recompile import NoRecompile
 from graphprof.analysis.remedies.no_sync import NoSync
 from graphprof.analysis.remedies.own_gpu import OwnGpu
@@ -29,7 +29,7 @@ from graphprof.common.errors import GraphprofError
 
 REMEDIES: tuple[type[Remedy], ...] = (
     *(OwnGpu, FullClock),
-    *(WarmUp, NoRecompile, FasterLoader, KeepMemory, FreezeGc, MoveToGpu, LessPython),
+    *(WarmUp, NoRecompile, FasterLoader, KeepMemory, FreezeGc, MoveToGpu, ShorterOp, LessPython),
     *(AsyncLaunches, NoSync, Pinned, Prefetch, LessCopying, SmallerBubble, LessComm, OverlapComm),
     *(FusedAttention, Pad, Tf32, Bf16, ChannelsLast, FusedOptimizer, Compile, CudaGraph, LongerGraph),
 )

@@ -1,5 +1,7 @@
 """Programs whose idle time looks like one fault and is another."""
 
+import contextlib
+
 import pytest
 from program import LAUNCH, Program, traced
 
@@ -78,6 +80,61 @@ def test_an_op_that_launches_or_only_makes_views_does_not_run_on_the_cpu(tmp_pat
     assert remedies(report)[0] == "cuda_graph"
     assert not {"move_to_gpu", "less_python"} & set(remedies(report))
     assert not report.devices[0].graphs.blockers
+
+
+def nested(*ops, length=4000):
+    """Spends the time in the last of these ops, each inside the one before."""
+
+    def body(program, number):
+        with contextlib.ExitStack() as stack:
+            for op in ops:
+                stack.enter_context(program.inside(op, "cpu_op"))
+            program.wait(length)
+
+    return body
+
+
+def unrecorded_launch(program, number):
+    program.wait(4000)
+    program.call("cuLaunchKernelEx", recorded=False)
+    program.work("gemm", 500, wait=10)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        with_an_op("aten::matmul", nested("aten::reshape", "aten::_unsafe_view")),
+        with_an_op("aten::matmul", nested("aten::expand"), launches=False),
+        with_an_op("aten::mm", unrecorded_launch, launches=False),
+        with_an_op("aten::mT", nested("aten::transpose"), launches=False),
+        with_an_op("aten::transpose_", nested("aten::as_strided_"), launches=False),
+        with_an_op("autograd::engine::evaluate_function: TBackward0", nested("TBackward0"), launches=False),
+    ],
+    ids=["a view in a product", "an empty product", "a launch with no call", "mT", "in place", "backward"],
+)
+def test_a_product_or_a_transpose_that_only_launches_or_views_is_not_moved_to_the_gpu(tmp_path, step):
+    report = traced(step, tmp_path)
+    assert "move_to_gpu" not in [*remedies(report), *(each.remedy for each in report.plan)]
+    assert not report.devices[0].graphs.blockers
+
+
+@pytest.mark.parametrize(
+    ("outer", "body"),
+    [
+        ("aten::matmul", nested("aten::mm")),
+        ("aten::reshape", nested("aten::clone", "aten::copy_")),
+        ("aten::einsum", lambda *step: [nested("aten::bmm", length=60)(*step) for _ in range(60)]),
+    ],
+)
+def test_an_op_that_leaves_its_work_to_ops_on_the_cpu_is_moved(tmp_path, outer, body):
+    fix = traced(with_an_op(outer, body, launches=False), tmp_path).fixes[0]
+    assert (fix.remedy, fix.where) == ("move_to_gpu", outer)
+
+
+def test_a_wrapper_that_launches_nothing_is_named_with_no_claim_on_what_it_does(tmp_path):
+    fix = traced(with_an_op("Tokenize", nested(), launches=False), tmp_path).fixes[0]
+    assert (fix.remedy, fix.where) == ("shorter_op", "Tokenize")
+    assert fix.advice.startswith("The trace does not show")
 
 
 def test_arithmetic_on_the_cpu_inside_an_op_that_launches_is_named_itself(tmp_path):
