@@ -84,9 +84,14 @@ def _in_step_with(leader: Steps, device: Device, own: Steps) -> Steps:
     """Ends each of the leader's steps where this GPU ends a block, if its own steps are only parts of those."""
     wanted = np.r_[leader.start[0], leader.end]
     ends = np.r_[own.start[0], own.end] if len(own) else np.r_[device.start, device.busy.end]
-    nearest = np.unique(np.searchsorted(ends[:-1] + np.diff(ends) // 2, wanted))
+    nearest, firsts = np.unique(np.searchsorted(ends[:-1] + np.diff(ends) // 2, wanted), return_index=True)
     keeps_pace = len(nearest) >= MIN_REGULAR_SHARE * len(wanted) and len(nearest) > 2
-    return _numbered(ends[nearest]) if keeps_pace and np.median(np.diff(nearest)) > 1 else own
+    if not keeps_pace or np.median(np.diff(nearest)) <= 1:
+        return own
+    edges, wanted = ends[nearest], np.clip(wanted[firsts], device.start, device.end)
+    if len(own):  # where a block's end was missed, as when records are lost, the nearest is a whole block away
+        edges = np.where(2 * np.abs(edges - wanted) > np.median(np.diff(ends)), wanted, edges)
+    return _numbered(edges)
 
 
 def _marked(device: Device, marks: StepMarks) -> Steps:

@@ -134,3 +134,14 @@ def test_gpus_that_repeat_one_block_share_a_period(tmp_path, other, blocks):
             program.kernel("loss", 1)
     first, second = program.report(tmp_path).devices
     assert (first.step_ns, second.step_ns) == pytest.approx((blocks * 10**6, 7 * 10**6), rel=0.01)
+
+
+def test_gpus_share_a_period_where_the_end_of_one_block_was_lost(tmp_path):
+    program = Program()
+    for number in range(17):
+        for program.device in (0, 1):
+            for name in ("norm", "gemm", "add"):
+                program.kernel(name, 1000, recorded=(program.device, number, name) != (0, 14, "norm"))
+        if number % 7 == 6:
+            program.kernel("loss", 1)
+    assert [gpu.step_ns for gpu in program.report(tmp_path).devices] == pytest.approx([21 * 10**6] * 2, rel=0.01)
