@@ -6,9 +6,11 @@ import numpy as np
 
 from graphprof.analysis.base.device import Device
 from graphprof.analysis.base.host import HostActivity, spans
+from graphprof.analysis.base.steps import MAX_CUT_SHARE
 from graphprof.analysis.base.traits import ProgramTraits
 from graphprof.analysis.base.window import Window
 from graphprof.analysis.busy.arrivals import first_wait
+from graphprof.analysis.totals import Totals
 from graphprof.common.units import MS, count, duration
 from graphprof.results.report import DeviceReport
 from graphprof.trace.buffer import BUFFER_FULL, BUFFER_REMEDY
@@ -63,6 +65,21 @@ def first_wait_note(device: Device, window: Window) -> Iterator[str]:
                 "waited for another rank, likely one whose profiler was still starting. Leave it "
                 f"out with --between {-((device.start - end) // MS)}ms:"
             )
+
+
+def lead_note(gpus: Sequence[Totals]) -> Iterator[str]:
+    """The span begins with the GPU's first work. Only a whole step shows what the host does before that."""
+    for totals in gpus:
+        device, steps = totals.diagnosis.device, totals.diagnosis.steps
+        if steps.whole.any() or not steps.lead_ns or totals.window.start > device.start:
+            continue
+        whole_ns = int(steps.end[0] - steps.start[0]) + steps.lead_ns
+        if steps.lead_ns > MAX_CUT_SHARE * whole_ns:
+            yield (
+                f"{steps.names[0]} took {duration(whole_ns)}, and its first {duration(steps.lead_ns)} came before any "
+                f"work on GPU {device.id}. The figures here leave that time out. Record several steps to see its cause."
+            )
+            return
 
 
 def notes(trace: Trace, devices: Sequence[DeviceReport]) -> tuple[str, ...]:

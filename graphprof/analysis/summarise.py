@@ -56,6 +56,7 @@ def summarise(
         notes=(
             *notices.capture_note(diagnosis.activity, diagnosis.launches.captures(), reports),
             *(note for each in main_totals for note in notices.first_wait_note(each.diagnosis.device, each.window)),
+            *notices.lead_note(main_totals),
             *notices.notes(trace, main),
             *shapes_note([each.diagnosis.kernels for each in mostly_seen]),
             *loop_notes(main_totals),

@@ -1,7 +1,7 @@
 """What a report says of programs and files that once drew a false or empty statement."""
 
 import pytest
-from program import Program
+from program import Program, traced
 
 import graphprof
 from graphprof.cli.main import main
@@ -84,3 +84,15 @@ def test_the_usual_latency_between_kernels_is_no_finding(tmp_path):
     report = program.report(tmp_path)
     assert report.devices[0].share(report.devices[0].gap_ns["queued"]) > 0.05
     assert "queued" not in {finding.kind for finding in report.findings}
+
+
+@pytest.mark.parametrize(("lead_us", "steps", "is_noted"), [(30_000, 1, True), (100, 1, False), (30_000, 3, False)])
+def test_a_lone_step_that_begins_long_before_its_gpu_work_says_so(tmp_path, lead_us, steps, is_noted):
+    def step(program, number):
+        program.wait(lead_us)
+        program.kernel("gemm", 10_000, op="aten::mm")
+        program.sync()
+
+    notes = " ".join(traced(step, tmp_path, steps).notes)
+    assert ("ProfilerStep#0 took 40 ms, and its first 30 ms came before any work" in notes) == is_noted
+    assert ("ProfilerStep#0" in notes) == is_noted

@@ -37,6 +37,7 @@ class Steps:
     end: Ints
     whole: Mask
     inferred: bool = False
+    lead_ns: int = 0  # how long the first had run on the host before the GPU's span begins
 
     def __len__(self) -> int:
         return len(self.start)
@@ -106,7 +107,8 @@ def _marked(device: Device, marks: StepMarks) -> Steps:
     whole = np.diff(edges) >= (1 - MAX_CUT_SHARE) * np.diff(uncut)
     kept = np.flatnonzero(np.diff(edges))
     names, phases = [marks.names[i] for i in kept.tolist()], [marks.phases[i] for i in kept.tolist()]
-    return Steps(names, phases, edges[kept], edges[kept + 1], whole[kept])
+    lead = int((edges - uncut)[kept[:1]].sum())
+    return Steps(names, phases, edges[kept], edges[kept + 1], whole[kept], lead_ns=lead)
 
 
 def _left_over(device: Device, marks: StepMarks) -> Mask:
