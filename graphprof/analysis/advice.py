@@ -11,7 +11,7 @@ from graphprof.analysis.plan import Planner
 from graphprof.analysis.remedies.base import Remedy, Words
 from graphprof.analysis.totals import Totals
 from graphprof.common.units import duration, percent, span_of
-from graphprof.results.advice import Fix, PlanStep, StepModel, WhatIf
+from graphprof.results.advice import MIN_STEP_GAIN, Fix, PlanStep, StepModel, WhatIf
 from graphprof.results.busy import IN_REPLAY
 from graphprof.results.origins import NO_OP
 from graphprof.results.report import DeviceReport
@@ -145,7 +145,8 @@ class Adviser:
             place=words.place,
             one_off_ns=one_off,
         )
-        message = f"{words.problem} {saving_sentence(fix, words.condition, report, step.basis)}"
+        whole_ns = report.span_ns if step.steps else step.ns
+        message = f"{words.problem} {saving_sentence(fix, words.condition, whole_ns, step.basis)}"
         if fix.step_saving_ns and 2 * elsewhere > saving:
             message += f" Most of the {duration(saving)} saved in all lies outside the usual steps."
         return replace(fix, message=message)
@@ -167,15 +168,18 @@ def rank(fix: Fix, device: DeviceReport) -> tuple[int, int]:
     return -counted, -fix.saving_ns
 
 
-def saving_sentence(fix: Fix, condition: str, device: DeviceReport, basis: str) -> str:
+def saving_sentence(fix: Fix, condition: str, whole_ns: int, basis: str) -> str:
+    """`whole_ns` is the time of the stretch that the saving is a part of."""
     before, after, about = fix.step_before_ns, fix.step_after_ns, "an estimated " if fix.estimate else ""
     if before and after is not None and fix.step_saving_ns and fix.step_after_range_ns:
         change = f"from {duration(before)} to {about}{duration(after)} ({span_of(*fix.step_after_range_ns)})"
         return f"{condition} the step falls {change}{_BASES[basis]}."
-    text = (
-        f"{condition} this stretch takes {about}{duration(fix.saving_ns)} ({percent(device.share(fix.saving_ns))}) less"
-    )
-    return f"{text}, and the usual step stays at {duration(before)}." if before else f"{text}{_BASES[basis]}."
+    share = min(fix.saving_ns / max(whole_ns, 1), 1)
+    text = f"{condition} this stretch takes {about}{duration(fix.saving_ns)} ({percent(share)}) less"
+    if not before or after is None:
+        return f"{text}{_BASES[basis]}."
+    stays = after > (1 - MIN_STEP_GAIN) * before
+    return f"{text}, and the usual step stays at {duration(before)}." if stays else f"{text}."
 
 
 def why_no_fix(devices: Sequence[DeviceReport], has_plan: bool) -> str:

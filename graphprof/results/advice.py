@@ -48,9 +48,11 @@ class Fix:
 
     @property
     def step_saving_ns(self) -> int | None:
-        """None where there are no steps, or where the cost lies outside the usual one."""
+        """None where there are no steps, or where the cost lies outside the usual one or does not come again."""
         before, after = self.step_before_ns, self.step_after_ns
-        return before - after if before and after is not None and after <= (1 - MIN_STEP_GAIN) * before else None
+        if not before or after is None or self.one_off_ns >= self.saving_ns > 0:
+            return None
+        return before - after if after <= (1 - MIN_STEP_GAIN) * before else None
 
 
 @dataclass(frozen=True)

@@ -96,3 +96,29 @@ def test_a_lone_step_that_begins_long_before_its_gpu_work_says_so(tmp_path, lead
     notes = " ".join(traced(step, tmp_path, steps).notes)
     assert ("ProfilerStep#0 took 40 ms, and its first 30 ms came before any work" in notes) == is_noted
     assert ("ProfilerStep#0" in notes) == is_noted
+
+
+def test_with_no_steps_a_share_is_of_the_stretch_that_the_saving_is_from(tmp_path):
+    program = Program()
+    for number in range(100):
+        program.wait(40)
+        program.kernel(f"kernel_{number}", 10, op="aten::mm")
+    report = program.report(tmp_path)
+    [fix], [model] = report.fixes, report.models
+    assert model.basis == "estimated"
+    assert f"({fix.saving_ns / model.step_ns:.0%}) less" in fix.message
+
+
+@pytest.mark.parametrize("steps", [0, 6])
+def test_a_time_that_is_given_as_traced_is_the_traces_own(tmp_path, steps):
+    def step(program, number):
+        for index in range(10):
+            program.wait(50)
+            program.kernel(f"kernel_{index}", 2000, op="aten::mm")
+            program.sync()
+
+    program = Program()
+    step(program, 0)
+    report = traced(step, tmp_path, steps) if steps else program.report(tmp_path)
+    [model], [gpu] = report.models, report.devices
+    assert (model.basis, model.step_ns) == ("traced", gpu.step_ns or gpu.span_ns)

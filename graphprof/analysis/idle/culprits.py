@@ -70,7 +70,7 @@ def _most(causes: Mapping[str, Intervals], start: int, end: int) -> str:
     return max(causes, key=lambda cause: int(causes[cause].within(start, end)))
 
 
-def covering(device: Device, start: int, end: int, thread: int) -> tuple[str, ...]:
+def covering(device: Device, start: int, end: int, thread: int, *, or_parts: bool = True) -> tuple[str, ...]:
     """What covers most of the gap, from the inside out; else the ops that take a good part of it between them."""
     trace = device.trace
     parts = []
@@ -86,7 +86,7 @@ def covering(device: Device, start: int, end: int, thread: int) -> tuple[str, ..
     begin, finish, name = (np.concatenate(column) for column in zip(*parts, strict=True))
     overlap = np.minimum(finish, end) - np.maximum(begin, start)
     over = np.flatnonzero(2 * overlap > end - start)
-    if len(over):
+    if len(over) or not or_parts:
         codes = name[over[np.argsort((finish - begin)[over], kind="stable")]]
     else:
         time = np.bincount(name, overlap)

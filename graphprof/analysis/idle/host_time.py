@@ -146,12 +146,12 @@ class HostTime:
         """By cause, with no overlap. Each takes what the ones before it left, and `launch` is all the rest."""
         host, calls, idle = self._trace.host, self._trace.calls, self._idle
         blocked = spans(calls, self.syncs)
-        cpu_ops, stalls, python = self._other_work()
+        cpu_ops, in_ops, stalls, python = self._other_work()
         claims = {
             "dataloader": spans(host, self.events(HostRole.BATCH_WAIT)),
             "compile": spans(host, self.events(HostRole.COMPILE)),
             "gc": spans(host, self._activity.events(HostRole.GC)),  # on any thread, it holds the interpreter's lock
-            "warmup": self._first_time_work(stalls) - blocked,
+            "warmup": self._first_time_work(in_ops) - blocked,
             "allocator": spans(calls, self.calls(CallRole.ALLOCATOR)),
             "sync": blocked | spans(calls, self.blocking_launches),
             "cpu_op": cpu_ops,
@@ -168,8 +168,8 @@ class HostTime:
     def _first_launch(self) -> int:
         return int(self._device.launch_bounds(np.zeros(1, np.int64)).latest[0])
 
-    def _other_work(self) -> tuple[Intervals, Intervals, Intervals]:
-        """The time in ops that compute on the CPU, the long stalls in ops that launch, and the time in other code."""
+    def _other_work(self) -> tuple[Intervals, Intervals, Intervals, Intervals]:
+        """The time in ops that compute on the CPU; in ops that launch, all pauses and the long ones; and other code."""
         device, host, ops, feeding = self._device, self._trace.host, self.ops, self._feeding
         pauses = feeding.holes(self._first_launch, device.end)
         # A pause in which the GPU never ran dry may be a wait for the GPU that the trace did not record.
@@ -190,15 +190,15 @@ class HostTime:
         is_long = host.end[computing] - host.start[computing] >= LONG_OP_NS
         cpu_ops = spans(host, computing[is_long]) | (spans(host, computing) - framework)
         cpu_ops |= (stalls - framework) & spans(host, ops[~launches])
-        return cpu_ops, stalls & framework, (pauses - spans(host, ops)) | stalls
+        return cpu_ops, pauses & framework, stalls & framework, (pauses - spans(host, ops)) | stalls
 
-    def _first_time_work(self, stalls: Intervals) -> Intervals:
+    def _first_time_work(self, pauses: Intervals) -> Intervals:
         device, calls = self._device, self._trace.calls
         slow: Ints = np.flatnonzero(calls.end - calls.start >= first_time.FIRST_TIME_NS)
         slow = without(slow[self.threads[calls.thread[slow]]], np.r_[self.syncs, self.held_calls])
         loads = first_time.module_loads(device)
         # A library looks for its kernel and unpacks it before the driver's own load, which is all that is recorded.
-        loads |= stalls[loads.within(stalls.start, stalls.end) > 0]
+        loads |= pauses[loads.within(pauses.start, pauses.end) > 0]
         firsts = first_time.first_calls(device, slow, self.call_of_work) | first_time.first_ops(
             device, self._tensor_ops
         )

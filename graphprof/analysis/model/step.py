@@ -58,12 +58,14 @@ class Step:
         played_ns = max(simulate(self.graph), 1)
         self.basis: Basis = "estimated" if played_ns < (1 - STEP_NOISE) * replayed_ns else "traced"
         whole_ns = totals.report.step_ns if self.steps else totals.report.span_ns
-        self._scale, self._rest_ns = (whole_ns or 0) / max(replayed_ns, 1), 0.0
+        # A step that is given "as traced" has the trace's own figure.
+        traced_ns = played_ns if self.basis == "traced" else replayed_ns
+        self._scale, self._rest_ns = (whole_ns or 0) / max(traced_ns, 1), 0.0
         if self._measured_ns and abs(played_ns / self.steps / self._measured_ns - 1) <= SAME_STEP:
             self.basis, self._scale = "measured", self._measured_ns / played_ns
         elif not self.steps:  # the rest of the window is not modelled, and its idle time is no part of these kernels
             self._scale = self.repeats
-            self._rest_ns = totals.report.span_ns - self.repeats * replayed_ns
+            self._rest_ns = totals.report.span_ns - self.repeats * traced_ns
         self.ns = self.time(self.graph)
 
     def time(self, graph: StepGraph) -> int:

@@ -155,7 +155,7 @@ def add_stragglers(
         for index, device in gpus[peer].cycles:
             fix = _fix(traces[index], device, gain, where, advice)
             model = _model(traces[index], device)
-            outcome = saving_sentence(fix, condition, device, model.basis if model else "traced")
+            outcome = saving_sentence(fix, condition, device.span_ns, model.basis if model else "traced")
             fix = replace(fix, message=f"{problem} {outcome}")
             traces[index] = _with_fix(traces[index], device, fix, drop_overlap=misread)
 

@@ -147,7 +147,7 @@ class Compile(KernelRemedy):
         listed = f" ({', '.join(shown)})" if ops else ""
         problem = f"Kernels that could be fused take {self.time_of(self._fusible)}"
         problem += f", as in a chain of {len(best)}{listed} around {self.where(node)}." if len(best) > 1 else "."
-        advice = "Compile the model with its loss, which makes the first step slow."
+        advice = f"Compile the model{' with its loss' * (self._passes > 1)}, which makes the first step slow."
         if self._done_too:
             advice += f" That does the work of {' and '.join(remedy.name for remedy in self._done_too)} too."
         return self.words_at(node, problem, advice, "Compiled,", self.for_torch("forward = torch.compile(forward)"))

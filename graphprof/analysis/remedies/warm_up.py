@@ -14,8 +14,8 @@ class WarmUp(HostRemedy):
     def words(self) -> Words:
         device, (start, end) = self.device, longest(self.waited)
         thread = int(device.launch_bounds(device.next_work(np.array([end]))).thread[0])
-        inside = covering(device, start, end, thread)
-        most = f", most of all in {' and '.join(map(briefly, inside[:2]))}" if inside else ""
+        inside = covering(device, start, end, thread, or_parts=False)
+        most = f", most of all in {' inside '.join(map(briefly, inside[:2]))}" if inside else ""
         return Words(
             where=inside[0] if inside else "first calls",
             problem=f"The GPU waited {duration(self.waited.total)} for first-time work, such as loading kernels and "

@@ -53,6 +53,25 @@ def test_a_stall_in_which_a_module_loads_is_first_time_work_in_any_call(tmp_path
     assert remedies(report)[0] == "warm_up"
 
 
+def test_first_time_work_in_the_only_step_is_no_cost_of_every_step_or_of_a_graph(tmp_path):
+    def step(program, number):
+        for index in range(100):
+            with program.inside("aten::linear", "cpu_op"), program.inside("aten::addmm", "cpu_op"):
+                program.wait(30)
+                if index % 25 == 1:
+                    program.wait(1500)
+                    program.event("overhead", "Lazy Function Loading", program.now - 50, 50, tid=0, pid=-1)
+                program.kernel(f"gemm_{index // 25}", 5)
+
+    report = traced(step, tmp_path, steps=1)
+    fixes = {fix.remedy: fix for fix in report.fixes}
+    assert report.devices[0].host_ns["warmup"] == pytest.approx(6_000_000, rel=0.05)
+    assert fixes["warm_up"].step_saving_ns is None
+    assert "in aten::addmm inside aten::linear." in fixes["warm_up"].message
+    assert "step" not in fixes["warm_up"].message
+    assert fixes["cuda_graph"].step_after_ns < 1_000_000
+
+
 def short_ops(program, number):
     for _ in range(100):
         with program.inside("aten::result_type", "cpu_op"):
