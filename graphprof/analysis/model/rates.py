@@ -11,7 +11,7 @@ import numpy as np
 from graphprof.analysis.busy.kernels import Kernels
 from graphprof.analysis.model.graph import StepGraph, Units
 from graphprof.common.units import US
-from graphprof.trace.model import Floats, Ints
+from graphprof.trace.model import Floats, Ints, Mask
 
 # Of the data sheet's peak, for a large product. TF32's is the mean of a forward and a slower backward pass.
 PRODUCT_SHARES = {Units.FLOAT32: 0.75, Units.TF32: 0.64, Units.HALF: 0.78}
@@ -35,6 +35,9 @@ _MEASURED_ON = re.compile(r"\bH(100 80GB HBM3|200)\b")
 # A GPU that is not in the table of peaks is taken for a desktop card, in flops and bytes a ns for each multiprocessor.
 _DESKTOP = {Units.FLOAT32: 450, Units.TF32: 600, Units.HALF: 1300}
 _DESKTOP_BYTES, _DESKTOP_SMS = 8, 80
+# Its own kernels may show that it is faster. A shorter kernel than this may have found its data in the cache.
+_TELLING_NS = 50 * US
+_FAST_QUANTILE = 0.9  # the very fastest kernel may be one whose work was miscounted
 _PEAK_NAMES = {Units.FLOAT32: "float32", Units.TF32: "tf32", Units.HALF: "half"}
 _NO_TENSOR_CORES = re.compile(r"GTX|\bT\d{3,4}\b|\bMX\d")  # Turing chips that were made without them
 _FROM_VOLTA = re.compile(r"volta_|turing_|ampere_|sm(7[05]|[89]\d|1\d\d)_|cutlass_[78]\d")
@@ -42,7 +45,7 @@ _FROM_AMPERE = re.compile(r"ampere_|sm([89]\d|1\d\d)_|cutlass_8\d")
 
 
 class Rates:
-    def __init__(self, kernels: Kernels) -> None:
+    def __init__(self, kernels: Kernels, traced: StepGraph | None = None) -> None:
         peaks, gpu, device = kernels.peaks, kernels.gpu, kernels.device
         sms = (gpu and gpu.sms) or _DESKTOP_SMS
         is_rocm = device.trace.platform == "rocm"
@@ -59,6 +62,16 @@ class Rates:
             self.peaks = {units: float(rate * sms) for units, rate in _DESKTOP.items() if has[units]}
             self.spread = SPREAD_WITH_NO_PEAKS
         self.bytes_per_ns = BANDWIDTH_SHARE * ((peaks and peaks.bytes_per_ns) or _DESKTOP_BYTES * sms)
+        if traced is not None and not peaks:
+            self._raise_to(traced)
+
+    def _raise_to(self, traced: StepGraph) -> None:
+        """The guessed peaks become at least what the trace's own kernels reached."""
+        is_telling = traced.length >= _TELLING_NS
+        for units, share in PRODUCT_SHARES.items():
+            if reached := _best_rate(traced.flops, traced.length, is_telling & (traced.units == units)):
+                self.peaks[units] = max(self.peaks.get(units, 0), reached / share)
+        self.bytes_per_ns = max(self.bytes_per_ns, _best_rate(traced.bytes, traced.length, is_telling))
 
     def product_ns(self, units: Units, flops: Floats, moved: Floats) -> Floats:
         """Near the ridge a kernel hides neither its arithmetic nor its loads wholly behind the other."""
@@ -82,6 +95,11 @@ class Rates:
     @property
     def pinned_bytes_per_ns(self) -> float:
         return next(rate for least, rate in PINNED_RATES.items() if self.generation >= least)
+
+
+def _best_rate(work: Floats, length: Floats, among: Mask) -> float:
+    rates = (work / np.maximum(length, 1))[among & (work > 0)]
+    return float(np.quantile(rates, _FAST_QUANTILE)) if len(rates) else 0.0
 
 
 def scaled(length: Floats, share: Floats | float) -> Floats:

@@ -44,7 +44,7 @@ class Step:
         self.totals, self.device = totals, totals.diagnosis.device
         self.stretch = stretch.choose(totals)
         self.nodes, self._traced = build(totals, self.stretch)
-        self.rates = Rates(totals.diagnosis.kernels)
+        self.rates = Rates(totals.diagnosis.kernels, self._traced)
         self.steps = len(self.stretch.steps)
         record = self.device.trace.record
         self._measured_ns = record.unprofiled_step_ns if record and self.steps else None

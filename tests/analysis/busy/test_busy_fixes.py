@@ -101,3 +101,14 @@ def test_each_chain_of_eager_ops_on_one_size_becomes_one_kernel(tmp_path, ops, r
             program.op(f"aten::{op}", [[size, 8192]], (kernel(op), 100))
     fix = program.fixes(tmp_path).get("compile")
     assert (fix.saving_ns if fix else 0) == pytest.approx(5 * 1000 * saved_us, rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["NVIDIA H200", "A GPU of next year"])
+def test_an_unknown_gpu_is_taken_to_be_as_fast_as_its_own_kernels(tmp_path, name):
+    program, queries, keys = ShapedProgram(name), [96, 4096, 64], [96, 64, 4096]
+    for _ in range(5):
+        program.mm(GEMM, 180)
+        program.op("aten::bmm", [queries, keys], (GEMM, 900))
+        program.op("aten::_softmax", [[96, 4096, 4096]], ("void softmax_warp_forward", 1700))
+        program.op("aten::bmm", [[96, 4096, 4096], queries], (GEMM, 900))
+    assert program.fixes(tmp_path)["fused_attention"].saving_ns == pytest.approx(5 * 2_450_000, rel=0.05)
