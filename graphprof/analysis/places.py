@@ -111,7 +111,7 @@ def _named(origins: Origins, codes: Ints, prefixes: tuple[str, ...]) -> Mask:
     return np.array([(origins.name(code) or "").startswith(prefixes) for code in distinct.tolist()], bool)[index]
 
 
-def of_work(device: Device, rows: Ints, costs: Ints | Floats, *, by_op: bool = True) -> Places:
+def of_work(device: Device, rows: Ints, costs: Ints | Floats, *, by_op: Mask | bool = True) -> Places:
     """For rows of the device's work, each named by its op, or by itself where there is none."""
     origins = device.origins_of(rows)
     op = program_op(origins)

@@ -122,3 +122,15 @@ def test_a_time_that_is_given_as_traced_is_the_traces_own(tmp_path, steps):
     report = traced(step, tmp_path, steps) if steps else program.report(tmp_path)
     [model], [gpu] = report.models, report.devices
     assert (model.basis, model.step_ns) == ("traced", gpu.step_ns or gpu.span_ns)
+
+
+def test_torchs_range_around_a_collective_is_its_op_and_no_module(tmp_path):
+    def step(program, number):
+        program.kernel("gemm", 1000, op="aten::mm")
+        with program.inside("sync"), program.inside("record_param_comms", "cpu_op"), program.inside("nccl:all_reduce"):
+            program.kernel("ncclDevKernel_Generic", 3000)
+
+    report = traced(step, tmp_path)
+    assert report.devices[0].ops[0].name == "nccl:all_reduce"
+    assert report.devices[0].modules[0].name == "sync"
+    assert report.fixes[0].where == "nccl:all_reduce in sync"

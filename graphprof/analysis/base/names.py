@@ -27,6 +27,8 @@ NO_ARITHMETIC = re.compile(
     r"t|m[TH]|numpy_T|transpose|swap(axes|dims)|move(dim|axis)|permute|diagonal|expand(_as)?|broadcast_(to|tensors)|"
     r"(un)?squeeze|detach|_?reshape(_as|_alias)?|flatten|unflatten\w*|matmul|linear|einsum)_?$"
 )
+# torch opens one around each collective, and its name is more exact than the kernel's.
+COLLECTIVE_RANGE = re.compile("^nccl:")
 GENERATED_CODE = re.compile("^## Call CompiledFxGraph")  # the range around Inductor's code, which only launches
 # The steps of torch's optimizers that take capturable=True.
 COUNTING_OPTIMIZER = re.compile(r"Optimizer\.step#(AdamW?|Adamax|Adadelta|[NR]Adam|RMSprop|Rprop|ASGD)\.step")

@@ -134,7 +134,12 @@ class OriginFinder:
 
     @cached_property
     def ops(self) -> Nest:
-        return Nest(self._host, self._activity.ops)
+        return Nest(self._host, self._activity.ops | self._collective_ranges)
+
+    @cached_property
+    def _collective_ranges(self) -> Mask:
+        """torch files them as annotations, but each names an operation and no part of the model."""
+        return names.matching(self._trace.names, self._host.name, names.COLLECTIVE_RANGE)
 
     @cached_property
     def _text(self) -> list[str]:
@@ -159,7 +164,7 @@ class OriginFinder:
         labels = self._host.kind == HostKind.ANNOTATION
         labels[self._activity.events(HostRole.MODULE)] = True
         labels[self._activity.events(*_NOT_OF_THE_MODEL)] = False
-        return labels
+        return labels & ~self._collective_ranges
 
     @cached_property
     def _labels(self) -> Nest:

@@ -28,7 +28,6 @@ _MAX_BYTES = 2**50  # more than any GPU holds, so a larger size is damage
 FIRST_WAIT_FACTOR, FIRST_WAIT_SHARE = 10, 0.1
 _NAMED_OPS = 12  # the costliest; each takes a pass over the GPU's work
 
-_RANGE = re.compile(r"^nccl:")  # torch opens one around each collective, and its name is more exact than the kernel's
 _OPERATION = re.compile(r"all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast|barrier|sendrecv", re.I)
 _SPELLING = {
     "allreduce": "all_reduce",
@@ -109,7 +108,7 @@ def _ranges(device: Device, rows: Ints) -> Ints:
     """The host's row of the `nccl:` range that launched each of these kernels."""
     trace, ranges = device.trace, nothing(len(rows))
     call = device.calls_of(rows)
-    nest = Nest(trace.host, names.matching(trace.names, trace.host.name, _RANGE))
+    nest = Nest(trace.host, names.matching(trace.names, trace.host.name, names.COLLECTIVE_RANGE))
     ranges[call != NONE] = nest.around(*device.activity.moments(call[call != NONE]))
     return ranges
 

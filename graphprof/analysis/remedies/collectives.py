@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from graphprof.analysis import places
+from graphprof.analysis.base import names
 from graphprof.analysis.busy.arrivals import first_wait, point_to_point
 from graphprof.analysis.findings.building import WITH_ALL_RANKS
 from graphprof.analysis.model.graph import StepGraph
@@ -38,7 +39,10 @@ class CommRemedy(Remedy):
 
     def words_with(self, advice: str, condition: str) -> Words:
         work, rows = self.device.work, np.flatnonzero(self.rows)
-        found = places.of_work(self.device, rows, self.exposed.within(work.start[rows], work.end[rows]), by_op=False)
+        origins = self.device.origins_of(rows)
+        # Any other op around a collective says less than its kernel does.
+        by_op = names.matching(origins.text, np.maximum(origins.op, 0), names.COLLECTIVE_RANGE) & (origins.op >= 0)
+        found = places.of_work(self.device, rows, self.exposed.within(work.start[rows], work.end[rows]), by_op=by_op)
         what = "sends and receives" if self.between_two else "collectives"
         problem = (
             f"For {duration(self.exposed.total)} only {what} ran, moving data or waiting for other ranks, most of all "
