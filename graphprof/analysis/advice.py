@@ -99,7 +99,8 @@ class Adviser:
     def with_forecast(self, report: DeviceReport) -> DeviceReport:
         if "cuda_graph" not in self._planner.remedies or not self._step.steps:
             return report
-        return replace(report, graphs=replace(report.graphs, forecast_step_ns=self._planner.time(["cuda_graph"])))
+        forecast_ns = self._planner.time(["warm_up", "cuda_graph"])  # a capture comes after the first-time work
+        return replace(report, graphs=replace(report.graphs, forecast_step_ns=forecast_ns))
 
     @cached_property
     def _working_ns(self) -> float:

@@ -10,6 +10,7 @@ from graphprof.analysis.base.steps import MAX_CUT_SHARE
 from graphprof.analysis.base.traits import ProgramTraits
 from graphprof.analysis.base.window import Window
 from graphprof.analysis.busy.arrivals import first_wait
+from graphprof.analysis.places import briefly
 from graphprof.analysis.totals import Totals
 from graphprof.common.units import MS, count, duration
 from graphprof.results.report import DeviceReport
@@ -71,13 +72,12 @@ def lead_note(gpus: Sequence[Totals]) -> Iterator[str]:
     """The span begins with the GPU's first work. Only a whole step shows what the host does before that."""
     for totals in gpus:
         device, steps = totals.diagnosis.device, totals.diagnosis.steps
-        if steps.whole.any() or not steps.lead_ns or totals.window.start > device.start:
+        if steps.whole.any() or totals.report.is_too_short or totals.window.start > device.start:
             continue
-        whole_ns = int(steps.end[0] - steps.start[0]) + steps.lead_ns
-        if steps.lead_ns > MAX_CUT_SHARE * whole_ns:
+        if steps.lead_ns > MAX_CUT_SHARE * (device.end - device.start):
             yield (
-                f"{steps.names[0]} took {duration(whole_ns)}, and its first {duration(steps.lead_ns)} came before any "
-                f"work on GPU {device.id}. The figures here leave that time out. Record several steps to see its cause."
+                f"{briefly(steps.names[0])} spent {duration(steps.lead_ns)} on the host before it gave GPU {device.id} "
+                "any work. The figures here leave that time out. Record several steps to see its cause."
             )
             return
 

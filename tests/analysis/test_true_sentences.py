@@ -86,15 +86,19 @@ def test_the_usual_latency_between_kernels_is_no_finding(tmp_path):
     assert "queued" not in {finding.kind for finding in report.findings}
 
 
-@pytest.mark.parametrize(("lead_us", "steps", "is_noted"), [(30_000, 1, True), (100, 1, False), (30_000, 3, False)])
-def test_a_lone_step_that_begins_long_before_its_gpu_work_says_so(tmp_path, lead_us, steps, is_noted):
+@pytest.mark.parametrize(
+    ("lead_us", "queued_us", "steps", "is_noted"),
+    [(30_000, 0, 1, True), (100, 0, 1, False), (100, 30_000, 1, False), (30_000, 0, 3, False)],
+)
+def test_a_lone_step_that_begins_long_before_its_first_launch_says_so(tmp_path, lead_us, queued_us, steps, is_noted):
     def step(program, number):
         program.wait(lead_us)
-        program.kernel("gemm", 10_000, op="aten::mm")
+        for index in range(20):
+            program.kernel("gemm", 500, op="aten::mm", wait=0 if index else queued_us)
         program.sync()
 
     notes = " ".join(traced(step, tmp_path, steps).notes)
-    assert ("ProfilerStep#0 took 40 ms, and its first 30 ms came before any work" in notes) == is_noted
+    assert ("ProfilerStep#0 spent 30 ms on the host before it gave GPU 0 any work" in notes) == is_noted
     assert ("ProfilerStep#0" in notes) == is_noted
 
 

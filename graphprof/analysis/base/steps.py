@@ -37,7 +37,7 @@ class Steps:
     end: Ints
     whole: Mask
     inferred: bool = False
-    lead_ns: int = 0  # how long the first had run on the host before the GPU's span begins
+    lead_ns: int = 0  # from the first one's mark to the launch of the GPU's first work
 
     def __len__(self) -> int:
         return len(self.start)
@@ -107,7 +107,8 @@ def _marked(device: Device, marks: StepMarks) -> Steps:
     whole = np.diff(edges) >= (1 - MAX_CUT_SHARE) * np.diff(uncut)
     kept = np.flatnonzero(np.diff(edges))
     names, phases = [marks.names[i] for i in kept.tolist()], [marks.phases[i] for i in kept.tolist()]
-    lead = int((edges - uncut)[kept[:1]].sum())
+    first_launch = int(device.launch_bounds(np.zeros(1, np.int64)).earliest[0])
+    lead = max(first_launch - int(uncut[kept[0]]), 0) if len(kept) else 0
     return Steps(names, phases, edges[kept], edges[kept + 1], whole[kept], lead_ns=lead)
 
 

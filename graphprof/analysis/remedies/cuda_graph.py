@@ -76,9 +76,8 @@ class CudaGraph(Remedy):
         graph = graph.changed(~nodes.is_mid_step | is_first, dispatch=dispatch)
         graph = graph.changed(is_first, latency=np.minimum(graph.latency, START_LATENCY_NS))
         # A replay runs no Python. A long stretch of it is taken to be work that the program needs, and stays.
-        # A step's stalls and first-time work go. With no steps, they may be ones that a capture would pay too.
-        doing = self.totals.diagnosis.host.time.doing
-        other = graph.other - nodes.host_time_in(doing["stall"] | doing["warmup"]) * bool(self.step.steps)
+        # An op's stall goes if it comes in a usual step. With no steps, it may be one that a capture would pay too.
+        other = graph.other - nodes.host_time_in(self.totals.diagnosis.host.time.doing["stall"]) * bool(self.step.steps)
         other *= other > MOST_CAPTURED_PYTHON_NS
         graph = graph.changed(captured & ~is_first, dispatch=0, latency=0, gap=gaps_in_a_graph(graph), other=other)
         return without_reads(nodes, graph.changed(self._reads, dispatch=0), self._reads)

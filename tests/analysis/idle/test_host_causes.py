@@ -69,7 +69,8 @@ def test_first_time_work_in_the_only_step_is_no_cost_of_every_step_or_of_a_graph
     assert fixes["warm_up"].step_saving_ns is None
     assert "in aten::addmm inside aten::linear." in fixes["warm_up"].message
     assert "step" not in fixes["warm_up"].message
-    assert fixes["cuda_graph"].step_after_ns < 1_000_000
+    assert report.devices[0].graphs.forecast_step_ns < 1_000_000
+    assert fixes["cuda_graph"].saving_ns < 4_000_000
 
 
 def short_ops(program, number):
