@@ -107,6 +107,8 @@ def _launches(totals: Totals, low: int, high: int) -> tuple[Ints, Ints, Ints]:
     bounds, call = device.launch_bounds(rows), device.calls_of(rows)
     launched = np.where(late > 0, bounds.latest, bounds.earliest)
     launched[call >= 0] = np.minimum(launched[call >= 0], device.trace.calls.start[call[call >= 0]])
+    # A call that first loads its kernel launches it only then.
+    launched += found.host.time.doing["warmup"].within(launched, bounds.latest) * (call >= 0)
     launched = np.maximum(launched, bounds.latest.min())
     for stream in np.unique(device.work.stream[rows]).tolist():  # a stream runs its work in the order of the launches
         own = device.work.stream[rows] == stream

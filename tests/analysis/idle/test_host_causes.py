@@ -73,6 +73,15 @@ def test_first_time_work_in_the_only_step_is_no_cost_of_every_step_or_of_a_graph
     assert fixes["cuda_graph"].saving_ns < 4_000_000
 
 
+def test_a_launch_that_loads_its_kernel_near_the_end_of_the_trace_is_saved_whole(tmp_path):
+    program = Program()
+    for name, length in (("gemm", LAUNCH), ("add", 6000), ("mul", LAUNCH)):
+        program.call("hipLaunchKernel", length)
+        program.work(name, 100)
+    fix = program.report(tmp_path).fixes[0]
+    assert (fix.remedy, fix.saving_ns) == ("warm_up", pytest.approx(5_900_000, rel=0.02))
+
+
 def short_ops(program, number):
     for _ in range(100):
         with program.inside("aten::result_type", "cpu_op"):
