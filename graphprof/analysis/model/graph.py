@@ -72,5 +72,18 @@ class StepGraph:
         moved = self.changed(nodes, lane=self.lane.max() + 1)
         return dataclasses.replace(moved, awaited=self.awaited[kept], waiter=self.waiter[kept])
 
+    def edges_through(self, nodes: Mask) -> tuple[Ints, Ints]:
+        """Whoever waits for one of these nodes also waits for the other work before it on its stream."""
+        size = len(self)
+        earlier = np.zeros(size, np.int64)  # how many nodes back that work is, or 0
+        for lane in np.unique(self.lane[nodes]).tolist():
+            own, others = (np.flatnonzero((self.lane == lane) & each) for each in (nodes, ~nodes))
+            if len(others):
+                earlier[own] = own - np.r_[others[-1] - size, others][np.searchsorted(others, own)]
+        back = earlier[self.awaited]
+        awaited = self.awaited - back
+        kept = (back > 0) & (awaited >= (self.waiter - size if self.is_cycle else 0))
+        return awaited[kept], self.waiter[kept]
+
     def with_edges(self, awaited: Ints, waiter: Ints) -> "StepGraph":
         return dataclasses.replace(self, awaited=np.r_[self.awaited, awaited], waiter=np.r_[self.waiter, waiter])

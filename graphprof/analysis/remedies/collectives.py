@@ -58,7 +58,8 @@ class OverlapComm(CommRemedy):
         """Each still waits for the work before it, and nothing waits for it: the best that overlap can do."""
         before = np.maximum.accumulate(np.where(graph.computes, np.arange(len(graph)), -1))
         waiters = np.flatnonzero(self.chosen & (before >= 0)) if graph.is_cycle else np.zeros(0, np.int64)
-        return graph.beside_the_rest(self.chosen).with_edges(before[waiters], waiters)
+        moved = graph.beside_the_rest(self.chosen).with_edges(before[waiters], waiters)
+        return moved.with_edges(*graph.edges_through(self.chosen))
 
     def words(self) -> Words:
         advice = "Overlap them with compute, by starting them earlier or in smaller buckets."

@@ -71,3 +71,13 @@ def test_a_rank_whose_profiler_started_late_is_no_straggler(tmp_path):
     report = job(tmp_path, step_of_rank, late_us=300_000)
     assert not report.ranks.stragglers
     assert not [fix for trace in report.traces for fix in trace.fixes]
+
+
+def test_a_sync_still_waits_for_the_kernels_before_a_collective_that_is_overlapped(tmp_path):
+    def step(program, number):
+        program.wait(5000)
+        program.kernel("gemm", 4000, op="aten::mm")
+        program.kernel(ALL_REDUCE, 20)
+        program.sync()
+
+    assert not for_collectives(traced(step, tmp_path))
