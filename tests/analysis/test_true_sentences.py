@@ -138,3 +138,13 @@ def test_torchs_range_around_a_collective_is_its_op_and_no_module(tmp_path):
     assert report.devices[0].ops[0].name == "nccl:all_reduce"
     assert report.devices[0].modules[0].name == "sync"
     assert report.fixes[0].where == "nccl:all_reduce in sync"
+
+
+def test_a_large_amount_has_no_exponent(tmp_path):
+    def step(program, number):
+        program.call("cudaMemcpyAsync")
+        program.work("Memcpy HtoD (Pinned -> Device)", 100_000, cat="gpu_memcpy")
+        program.events[-1]["args"]["bytes"] = 2 * 10**9
+        program.kernel("gemm", 1000)
+
+    assert "(12,000 MB at 20 GB/s)" in traced(step, tmp_path).fixes[0].message

@@ -84,7 +84,8 @@ class CopyRemedy(Remedy):
         )
         copies = count(len(rows), _VERBS[Direction(work.direction[rows[0]])])
         memory = f" with {pinning.name.lower()} memory" if pinning else ""
-        rate = f" ({moved / 1e6:,.3g} MB at {moved / max(took.sum(), 1):.3g} GB/s)" if moved else ""
+        megabytes = f"{moved / 1e6:,.0f}" if moved >= 100e6 else f"{moved / 1e6:.3g}"
+        rate = f" ({megabytes} MB at {moved / max(took.sum(), 1):.3g} GB/s)" if moved else ""
         origin = f", from {found}" if (device.origins_of(rows).op >= 0).all() else ""
         time = self.alone & device.time_of(rows)
         problem = f"For {duration(time.total)} the GPU only copied: {copies}{memory}{rate}{origin}."
