@@ -14,6 +14,8 @@ MIN_PLAN_GAIN = 0.05
 # A remedy that changes results goes first only if it gains this many times more than one that does not.
 SAFE_FIRST = 1.05
 
+_ONLY_A_SAMPLE = "the file holds only a sample of the step's work"
+
 
 class Planner:
     """Plays the step under any set of remedies, each set once."""
@@ -21,7 +23,8 @@ class Planner:
     def __init__(self, step: Step) -> None:
         self.step = step
         remedies = [kind(step) for kind in REMEDIES]
-        reasons = {remedy.name: remedy.why_not() for remedy in remedies}
+        is_sample = any(notice.code == "thinned" for notice in step.device.trace.warnings)
+        reasons = {remedy.name: _ONLY_A_SAMPLE if is_sample else remedy.why_not() for remedy in remedies}
         self.why_not = {name: why for name, why in reasons.items() if why}
         self.remedies: dict[str, Remedy] = {each.name: each for each in remedies if each.name not in self.why_not}
         self._graphs: dict[tuple[str, ...], StepGraph] = {(): step.graph}

@@ -25,10 +25,11 @@ def test_a_thinned_file_blames_no_code(tmp_path, skipped_ids, has_views, thinned
             if has_views:
                 with program.inside("aten::view", "cpu_op"):
                     program.wait(1)
-            program.kernel("gemm", 100, op="aten::mm")
+            program.kernel("void at::native::elementwise_kernel<add>()", 100, op="aten::add")
 
     report = traced(step, tmp_path)
     device = report.devices[0]
+    assert bool(report.plan) != thinned
     assert [notice.code for notice in report.warnings] == ["thinned"] * thinned
     assert [fix.cause for fix in report.fixes[:1]] == ["python"] * (not thinned)
     assert (device.gap_ns["unknown"] == device.span_ns - device.busy_ns) == thinned
