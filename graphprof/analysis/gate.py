@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from graphprof.common.units import count, duration, signed_percent
+from graphprof.results.advice import CpuReport
 from graphprof.results.causes import FINDING_KINDS, FIX_CAUSES, GAP_CAUSES, HOST_CAUSES
 from graphprof.results.gate import Gate
 from graphprof.results.report import DeviceReport, Report, TraceReport
@@ -78,6 +79,23 @@ def _each(report: Report, kind: str, limit: float) -> Iterator[Gate]:
         for device in trace.main_devices if kind != WARNINGS else ():
             gate = _step(trace, device, limit) if kind == STEP else _share(report, trace, device, kind, limit)
             yield replace(gate, path=trace.path, device=device.id)
+        # Beside traces with GPU work, one with none is a helper process, which sets no pace.
+        if kind != WARNINGS and trace.cpu and not any(each.devices for each in report.traces):
+            yield replace(_on_cpu(trace, trace.cpu, kind, limit), path=trace.path)
+
+
+def _on_cpu(trace: TraceReport, cpu: CpuReport, kind: str, limit: float) -> Gate:
+    if cpu.typical_step is None or kind not in (STEP, *cpu.time_ns):
+        return Gate(kind, "not_judged", limit, None, "there is no GPU work to judge")
+    if kind != STEP:
+        share = cpu.time_ns[kind] / max(sum(cpu.time_ns.values()), 1)
+        return _compared(kind, limit, share, f"{kind} takes {share:.1%} of the CPU's span", f"{100 * limit:g}%")
+    in_part = trace.window and trace.window.within is not None
+    timed = trace.session.unprofiled_step_ns if trace.session and not in_part else None
+    if not (ns := timed or cpu.step_ns):
+        return Gate(STEP, "not_judged", limit, None, "the trace has no step. Mark steps by calling step()")
+    message = f"the step takes {duration(ns)} on the CPU{' with no profiler' * bool(timed)}"
+    return _compared(STEP, limit, ns, message, duration(limit))
 
 
 def _warnings(trace: TraceReport, limit: float) -> Gate:

@@ -58,7 +58,7 @@ def headline(devices: Sequence[DeviceReport], trace: Trace, cpu: CpuReport | Non
 
 
 def _on_the_cpu(cpu: CpuReport) -> str:
-    span = cpu.end_ns - cpu.start_ns
+    span = sum(cpu.time_ns.values())
     steps = f", with {count(len(cpu.steps), 'step')} of {duration(cpu.step_ns)}" if cpu.step_ns else ""
     loader = f" {percent(cpu.dataloader_ns / span)} went to waiting for the data loader." if cpu.dataloader_ns else ""
     return f" The CPU's part lasts {duration(span)}{steps}.{loader}"

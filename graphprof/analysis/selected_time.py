@@ -3,9 +3,11 @@
 import numpy as np
 
 from graphprof.analysis.base.host import spans
+from graphprof.analysis.cpu_only import CpuWork
 from graphprof.analysis.diagnose import DeviceDiagnosis, Diagnosis
 from graphprof.common.errors import InputError
 from graphprof.common.units import count, duration
+from graphprof.results.advice import CPU
 from graphprof.results.selection import Selection
 from graphprof.trace.intervals import Intervals
 from graphprof.trace.model import HostKind, HostRole, Ints
@@ -15,25 +17,38 @@ LISTED_RANGES = 12
 
 def selected_time(diagnosis: Diagnosis, selection: Selection) -> dict[int, Intervals]:
     """By device. Raises InputError if no GPU has any, and says what the trace has."""
-    began = min((found.device.start for found in diagnosis.devices), default=0)
-    window = {found.device.id: _of_device(diagnosis, found, selection, began) for found in diagnosis.devices}
+    window = {}
+    if diagnosis.devices:
+        began = min(found.device.start for found in diagnosis.devices)
+        for found in diagnosis.devices:
+            span = Intervals.union([found.device.start], [found.device.end])
+            time = _of_span(span, Intervals(found.steps.start, found.steps.end), selection, began)
+            if selection.within is not None:
+                time &= _under(diagnosis, found, _ranges(diagnosis, selection.within))
+            window[found.device.id] = time
+        length = max(found.device.end for found in diagnosis.devices) - began
+        steps = max(len(found.steps) for found in diagnosis.devices)
+    else:
+        cpu = CpuWork(diagnosis.activity, diagnosis.origins)
+        length, steps = cpu.span.total, len(cpu.steps)
+        window[CPU] = _of_span(cpu.span, cpu.steps, selection, int(cpu.span.start[0])) if length else Intervals.empty()
+        if selection.within is not None:
+            window[CPU] &= spans(diagnosis.trace.host, _ranges(diagnosis, selection.within))
     if not any(map(len, window.values())):
-        raise InputError(diagnosis.trace.path, f"the window is empty ({selection}). {_contents(diagnosis, began)}")
+        contents = _contents(diagnosis, length, steps)
+        raise InputError(diagnosis.trace.path, f"the window is empty ({selection}). {contents}")
     return window
 
 
-def _of_device(diagnosis: Diagnosis, found: DeviceDiagnosis, selection: Selection, began: int) -> Intervals:
-    device = found.device
-    time = Intervals.union([device.start], [device.end])
+def _of_span(span: Intervals, steps: Intervals, selection: Selection, began: int) -> Intervals:
     if selection.steps:
         chosen = slice(*selection.steps)
-        time &= Intervals.union(found.steps.start[chosen], found.steps.end[chosen])
-    if selection.between_ns:
-        start, end = (device.end if ns is None else min(began + ns, device.end) for ns in selection.between_ns)
-        time &= Intervals.union([start], [end])
-    if selection.within is not None:
-        time &= _under(diagnosis, found, _ranges(diagnosis, selection.within))
-    return time
+        span &= Intervals.union(steps.start[chosen], steps.end[chosen])
+    if selection.between_ns and len(span):
+        last = int(span.end[-1])
+        start, end = (last if ns is None else min(began + ns, last) for ns in selection.between_ns)
+        span &= Intervals.union([start], [end])
+    return span
 
 
 def _ranges(diagnosis: Diagnosis, name: str) -> Ints:
@@ -74,12 +89,11 @@ def _active(diagnosis: Diagnosis, ranges: Ints, thread: int) -> Intervals:
     return spans(host, ranges, thread) | (spans(host, activity.events(HostRole.BACKWARD), thread) & spans(host, ranges))
 
 
-def _contents(diagnosis: Diagnosis, began: int) -> str:
-    if not diagnosis.devices:
-        return "The trace holds no GPU work."
+def _contents(diagnosis: Diagnosis, span: int, steps: int) -> str:
+    if not diagnosis.devices and not span:
+        return "The trace holds no GPU work, and no op."
     trace, host = diagnosis.trace, diagnosis.trace.host
-    span = max(found.device.end for found in diagnosis.devices) - began
-    steps = max(len(found.steps) for found in diagnosis.devices)
+    work = "GPU work" if diagnosis.devices else "op"
     numbered = f"{count(steps, 'step')}, numbered from 0 to {steps - 1}" if steps else "no steps"
     names = host.name[(host.kind == HostKind.ANNOTATION) & (host.role == HostRole.OTHER)]
     codes, first, uses = np.unique(names, return_index=True, return_counts=True)
@@ -87,4 +101,4 @@ def _contents(diagnosis: Diagnosis, began: int) -> str:
     listed = ", ".join(repr(trace.names[code]) for code in codes[:LISTED_RANGES].tolist())
     more = f" and {len(codes) - LISTED_RANGES:,} more" if len(codes) > LISTED_RANGES else ""
     ranges = f"the ranges {listed}{more}" if listed else "no record_function or NVTX range"
-    return f"The trace has {duration(span)} from its first GPU work to its last; {numbered}; and {ranges}."
+    return f"The trace has {duration(span)} from its first {work} to its last; {numbered}; and {ranges}."

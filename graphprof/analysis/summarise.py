@@ -1,5 +1,7 @@
 """The second stage of the analysis: add a diagnosis up into a report, over the whole trace or a window of it."""
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -8,7 +10,8 @@ from graphprof.analysis import notices
 from graphprof.analysis.advice import Adviser, rank, why_no_fix
 from graphprof.analysis.base.window import Window
 from graphprof.analysis.busy.shapes_note import shapes_note
-from graphprof.analysis.cpu_only import summarise_cpu
+from graphprof.analysis.compiling import compile_notes, summarise_compiling
+from graphprof.analysis.cpu_only import CpuWork
 from graphprof.analysis.diagnose import Diagnosis
 from graphprof.analysis.diff.typical import typical_step
 from graphprof.analysis.findings.listing import list_findings
@@ -39,7 +42,8 @@ def summarise(
     plan = advisers[0].plan() if advisers else ()
     forecasts = {adviser.device: adviser.with_forecast for adviser in advisers}
     reports = tuple(forecasts[each.id](each) if each.id in forecasts else each for each in reports)
-    cpu = None if diagnosis.devices else summarise_cpu(diagnosis.activity)
+    selected = None if window is None else functools.reduce(operator.or_, window.values(), Intervals.empty())
+    cpu = None if diagnosis.devices else CpuWork(diagnosis.activity, diagnosis.origins).summarise(selected)
     # Shapes would say nothing about work that a graph hides.
     mostly_seen = [each for each in main_totals if each.report.gap_ns["graph_hidden"] <= each.report.busy_ns]
     return TraceReport(
@@ -60,11 +64,12 @@ def summarise(
             *notices.notes(trace, main),
             *shapes_note([each.diagnosis.kernels for each in mostly_seen]),
             *loop_notes(main_totals),
+            *compile_notes(trace),
         ),
         findings=list_findings(main_totals, fixes),
         devices=reports,
-        # The names of captured graphs can take megabytes, and the report's tables hold what they say.
-        session=trace.record and msgspec.structs.replace(trace.record, captured_graphs=None),
+        # The names of captured graphs can take megabytes. The report holds what they and the compilations say.
+        session=trace.record and msgspec.structs.replace(trace.record, captured_graphs=None, compile_history=None),
         fixes=fixes,
         why_no_fix=why_no_fix(main, bool(plan)) if main and not fixes else None,
         cpu=cpu,
@@ -73,6 +78,7 @@ def summarise(
         models=tuple(adviser.model() for adviser in advisers),
         plan=plan,
         what_if=tuple(advisers[0].what_if(names) if advisers else _unanswered(names) for names in what_if),
+        compile=summarise_compiling(diagnosis.activity, selected),
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from graphprof.analysis import slow_steps
 from graphprof.analysis.base.device import Device
 from graphprof.analysis.base.window import Window
 from graphprof.analysis.blockers import blockers
@@ -71,6 +72,7 @@ def add_up(found: DeviceDiagnosis, window: Window) -> Totals:
         step_ns=steps.median_ns(main_steps),
         phase_step_ns=FrozenMap({phase: ns for phase, rows in phases.items() if (ns := steps.median_ns(rows))}),
         tokens_per_s=token_rates(steps, inside),
+        slow_steps=slow_steps.on_gpu(found, window),
         work_ns=split_busy(device, window),
         host_ns=FrozenMap({cause: time.total for cause, time in host_idle.items()}),
         copies=list_copies(device, window),

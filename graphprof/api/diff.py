@@ -4,6 +4,7 @@ import gc
 from dataclasses import replace
 from typing import Any
 
+from graphprof.analysis.diff.cpu import cpu_run_of, judge_cpu
 from graphprof.analysis.diff.judge import judge
 from graphprof.analysis.diff.sides import Run, runs_of
 from graphprof.api.analyze import Logs, request_of
@@ -44,13 +45,15 @@ def diff(
 
 def compare_runs(before: Any, after: Any, request: Request, progress: Progress | None = None) -> tuple[Diff, list[str]]:
     """The Diff, and the files that went into it."""
-    reports, runs = [], []
+    reports = []
     for source in (before, after):  # one at a time, so that only one trace is in memory
         reports.append(_report(source, request, progress))
-        runs.append(_runs(reports[-1]))
+        if not cpu_run_of(reports[-1]):
+            _runs(reports[-1])  # which refuses a bad first side before the second is read
     traces = [trace for report in reports for trace in report.traces]
     used = {log for trace in traces for log in trace.clock_logs}
-    result = judge(*runs)
+    on_cpu = all(cpu_run_of(report) and not runs_of(report) for report in reports)
+    result = judge_cpu(*map(cpu_run_of, reports)) if on_cpu else judge(*map(_runs, reports))
     # Each side is given the other's logs too, and rightly has no use for them.
     errors: dict[Failure, None] = {each: None for report in reports for each in report.errors if each.path not in used}
     unapplied = sum(notice.code == LOG_NOT_APPLIED for notice in result.warnings)

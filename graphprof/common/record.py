@@ -59,6 +59,28 @@ class GpuRecord(msgspec.Struct, frozen=True):
     max_sm_mhz: float | None = None
 
 
+class CompileRecord(msgspec.Struct, frozen=True):
+    """One compilation by torch.compile."""
+
+    ns: int
+    frame: int | None = None  # Dynamo's number for the function; None for a backward pass or autotuning
+    number: int = 0  # how many compilations of that frame came before
+    where: str = ""
+    reason: str = ""  # the guard that failed
+
+
+class BreakRecord(msgspec.Struct, frozen=True):
+    where: str
+    reason: str
+    frames: tuple[int, ...] = ()  # the frames that go on after the break
+
+
+class CompileHistory(msgspec.Struct, frozen=True):
+    compiles: tuple[CompileRecord, ...] = ()
+    breaks: tuple[BreakRecord, ...] = ()
+    unreadable: str = ""  # the error, where this torch keeps these in another way
+
+
 class SessionRecord(msgspec.Struct, frozen=True):
     format_version: int = FORMAT_VERSION
     version: str = ""  # of graphprof
@@ -74,3 +96,4 @@ class SessionRecord(msgspec.Struct, frozen=True):
     graph_skips: tuple[str, ...] = ()  # Inductor's reasons for not using a CUDA graph, each once
     captured_graphs: CapturedGraphs | None = None  # from attach(graphs=True)
     cut_at_bytes: int | None = None  # the memory that the recording held, where its budget ended it early
+    compile_history: CompileHistory | None = None  # since the process began

@@ -1,9 +1,13 @@
 """The parts of a report that say what to change. Their public fields are keys of `analyze --json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from graphprof.results.result import FrozenMap
+from graphprof.results.slow_steps import TracedSlowStep
+from graphprof.results.typical_step import TypicalStep
+
+CPU = -1  # stands for the device of a trace with no GPU work
 
 # A step that would fall by less than this is one that the fault does not touch.
 MIN_STEP_GAIN = 0.02
@@ -162,3 +166,6 @@ class CpuReport:
     step_ns: int | None
     steps: tuple[CpuStep, ...]
     ops: tuple[CpuOp, ...]
+    time_ns: FrozenMap[int] = field(default_factory=lambda: FrozenMap({}))  # all of the time, by cause
+    slow_steps: tuple[TracedSlowStep, ...] = ()
+    typical_step: TypicalStep | None = None  # for `diff` and the gates; None where a GPU's work may be missing

@@ -12,9 +12,11 @@ from graphprof.results.advice import Blocker, Copies, CpuReport, EagerOp, Fix, P
 from graphprof.results.busy import ModuleTotal, OpTotal, ShapeTotal
 from graphprof.results.causes import HOST_CAUSES, MISLEADING
 from graphprof.results.collectives import CollectiveTotal, LateArrival, Matched
+from graphprof.results.compiling import Compiling
 from graphprof.results.gate import Gate
 from graphprof.results.result import FrozenMap, Result
 from graphprof.results.selection import Selection
+from graphprof.results.slow_steps import TracedSlowStep
 from graphprof.results.typical_step import TypicalStep
 from graphprof.trace.model import Notice
 
@@ -150,6 +152,7 @@ class DeviceReport:
     _arrivals: Any = field(default=None, compare=False, repr=False)  # Arrivals, until they are matched
     excluded_ns: int = 0  # between start_ns and end_ns, but outside a window that is in several pieces
     tokens_per_s: FrozenMap[float] = field(default_factory=lambda: FrozenMap({}))  # a server's, by phase
+    slow_steps: tuple[TracedSlowStep, ...] = ()
 
     @property
     def span_ns(self) -> int:
@@ -208,6 +211,7 @@ class TraceReport:
     models: tuple[StepModel, ...] = ()  # likewise. The plan and the what-ifs are for the first
     plan: tuple[PlanStep, ...] = ()  # remedies do not add up, so each step here is with all the remedies so far
     what_if: tuple[WhatIf, ...] = ()
+    compile: Compiling | None = None
 
     def findings_around_fixes(self) -> tuple[list[Finding], list[Finding]]:
         """Those to read before the fixes, and those to read after. One that a fix repeats is in neither."""

@@ -1,5 +1,6 @@
 """A diff's answer in words."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from graphprof.analysis.diff.lineup import UNNAMED
@@ -23,6 +24,20 @@ _OVERLAPS = {
 
 def headline(diff: Diff) -> str:
     return " ".join(filter(None, _sentences(diff)))
+
+
+def cpu_headline(diff: Diff) -> str:
+    noise = f"{diff.noise:.1%}"
+    if diff.code_change is None:
+        answer = f"Inconclusive: {diff.doubt}."
+    elif diff.verdict == "same":
+        answer = f"The same: {signed_percent(diff.code_change)} on the CPU, inside the noise of {noise}."
+    else:
+        answer = f"{diff.verdict.capitalize()} by {abs(diff.code_change):.1%} on the CPU, with noise of {noise}."
+    outside = [replace(each, name=BY_KEY[each.name].label) for each in diff.causes if each.name != "cpu_op"]
+    movers = _largest([*diff.ops, *outside], 1 if diff.step_change > 0 else -1)
+    moved = movers if diff.verdict in ("slower", "faster") else ""
+    return " ".join(filter(None, [answer, f"{_recorded(diff)}.", _kinds(diff), moved, _unprofiled(diff)]))
 
 
 def _sentences(diff: Diff) -> list[str]:
@@ -112,9 +127,13 @@ def _movers(diff: Diff) -> str:
         ops.append(TimeChange(_OVERLAPS[max(busy, key=moved).name], 0, sign * by_overlap))
     if any(bool(each.before_ns) != bool(each.after_ns) for each in hidden):
         ops, hidden = [], []  # work that only went out of sight, or came into it, did not move
-    movers = sorted((*ops, *idle, *hidden), key=moved, reverse=True)[:NAMED_MOVERS]
-    movers = [each for each in movers if moved(each) > max(MIN_MOVER_SHARE * moved(movers[0]), 0)]
-    named = ", ".join(f"{each.name} {'+' if sign > 0 else '-'}{duration(moved(each))}" for each in movers)
     # The step with no profiler may have changed for a reason that the traced one does not show.
     is_shown = diff.basis == "traced" or sign * diff.step_change >= MIN_MOVER_SHARE * abs(diff.code_change or 0)
-    return f"What moved most: {named}." if movers and is_shown else ""
+    return _largest([*ops, *idle, *hidden], sign) if is_shown else ""
+
+
+def _largest(changes: Sequence[TimeChange], sign: int) -> str:
+    moves = sorted(((sign * (each.after_ns - each.before_ns), each.name) for each in changes), key=lambda m: -m[0])
+    moves = [(ns, name) for ns, name in moves[:NAMED_MOVERS] if ns > max(MIN_MOVER_SHARE * moves[0][0], 0)]
+    named = ", ".join(f"{name} {'+' if sign > 0 else '-'}{duration(ns)}" for ns, name in moves)
+    return f"What moved most: {named}." if moves else ""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphprof.analysis import places
+from graphprof.analysis.compiling import recompiles
 from graphprof.analysis.remedies.base import HostRemedy, Words, longest
 from graphprof.common.units import duration
 from graphprof.trace.model import HostRole
@@ -17,7 +18,13 @@ class NoRecompile(HostRemedy):
         around = places.of_events(self.device, rows[[np.argmax(costs)]], np.ones(1), named=False)
         hit = np.flatnonzero(waited.within(diagnosis.steps.start, diagnosis.steps.end)).tolist()
         during = f" in {diagnosis.steps.names[hit[0]]}{' and later' if len(hit) > 1 else ''}" if hit else ""
-        if hit and hit[-1] > 0:
+        failed = next((each for each in recompiles(self.device.trace) if each.reason), None)
+        if failed and hit and hit[-1] > 0:
+            advice = (
+                f"The costliest recompile in this process was of {failed.where}, where this guard failed: "
+                f"{failed.reason.rstrip('.')}. Keep that value fixed, pass it as a tensor, or mark a size dynamic."
+            )
+        elif hit and hit[-1] > 0:
             advice = (
                 "Steps had run before, so a new shape or value likely set it off. Pad inputs to fixed sizes, with the "
                 "padding masked out, or mark them dynamic; TORCH_LOGS=recompiles names the guard that failed."

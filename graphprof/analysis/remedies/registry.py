@@ -18,6 +18,7 @@ from graphprof.analysis.remedies.fused_attention import FusedAttention
 from graphprof.analysis.remedies.fused_optimizer import FusedOptimizer
 from graphprof.analysis.remedies.keep_memory import KeepMemory
 from graphprof.analysis.remedies.less_python import LessPython
+from graphprof.analysis.remedies.no_graph_break import NoGraphBreak
 from graphprof.analysis.remedies.no_recompile import NoRecompile
 from graphprof.analysis.remedies.no_sync import NoSync
 from graphprof.analysis.remedies.own_gpu import OwnGpu
@@ -29,7 +30,7 @@ from graphprof.common.errors import GraphprofError
 
 REMEDIES: tuple[type[Remedy], ...] = (
     *(OwnGpu, FullClock),
-    *(WarmUp, NoRecompile, FasterLoader, KeepMemory, FreezeGc, MoveToGpu, ShorterOp, LessPython),
+    *(WarmUp, NoRecompile, NoGraphBreak, FasterLoader, KeepMemory, FreezeGc, MoveToGpu, ShorterOp, LessPython),
     *(AsyncLaunches, NoSync, Pinned, Prefetch, LessCopying, SmallerBubble, LessComm, OverlapComm),
     *(FusedAttention, Pad, Tf32, Bf16, ChannelsLast, FusedOptimizer, Compile, CudaGraph, LongerGraph),
 )

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from graphprof.results.advice import CPU
 from graphprof.results.causes import BY_KEY, GAP_CAUSES, HOST_CAUSES
 from graphprof.results.report import DeviceReport, Report, TraceReport
 from graphprof.results.typical_step import TypicalStep
@@ -19,11 +20,12 @@ _LEAST = {
     **dict.fromkeys(("length_ns", "launch_call_ns", "cycle", "bursts"), 1),
     **dict.fromkeys(("busy_ns", "gap_ns", "work_ns", "host_ns", "class_ns", "comm_ns", "exposed_comm_ns"), 0),
     **dict.fromkeys(("excluded_ns", "total_ns", "gpu_ns", "cost_ns", "kernels", "parts_ns", "sketch"), 0),
+    **dict.fromkeys(("ns", "usual_ns", "time_ns"), 0),
     "slowdown": -0.999,
 }
 _NAMES_OF_OURS = ("kind", "cause", "host_cause", "remedy", "remedies")  # views print these as they are
 _NAME = re.compile(r"[a-z0-9_]+")
-_KEYS_OF_MAPS = {"gap_ns": GAP_CAUSES, "host_ns": HOST_CAUSES, "parts_ns": tuple(BY_KEY)}
+_KEYS_OF_MAPS = {"gap_ns": GAP_CAUSES, "host_ns": HOST_CAUSES, "parts_ns": tuple(BY_KEY), "time_ns": tuple(BY_KEY)}
 
 
 class _Impossible(ValueError):
@@ -92,6 +94,6 @@ def _record_fault(record: Any) -> str | None:
 def _number_fault(number: float, key: str, trace: TraceReport) -> str | None:
     if not abs(number) < MAX_NUMBER:
         return "the number is too large, or not a number"
-    if key == "device" and all(device.id != number for device in trace.devices):
+    if key == "device" and not (trace.cpu and number == CPU) and all(device.id != number for device in trace.devices):
         return f"the trace has no GPU {number}"
     return f"{key} cannot be {number}" if number < _LEAST.get(key, -math.inf) else None

@@ -17,6 +17,7 @@ from graphprof.capture.graphs.recorder import stored_graphs
 from graphprof.capture.profiler import cupti
 from graphprof.capture.safety import tolerated
 from graphprof.capture.session import probe
+from graphprof.capture.session.compile_history import compile_history
 from graphprof.capture.session.export import keep_trace
 from graphprof.capture.session.graph_skips import GraphSkips
 from graphprof.capture.session.marks import Marks
@@ -152,6 +153,7 @@ class Cycle:
             graph_skips=self._skips.reasons(),
             captured_graphs=stored_graphs(),
             cut_at_bytes=self.cut_at_bytes,
+            compile_history=compile_history(),
         )
 
     def save(self, profile: Any, folder: Path, timer: StepTimer) -> Path | None:

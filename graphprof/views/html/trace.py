@@ -5,9 +5,10 @@ from pathlib import PurePath
 from graphprof.results.advice import CpuReport
 from graphprof.results.evidence import Evidence
 from graphprof.results.report import TraceReport
+from graphprof.views import compiling, slow_steps
 from graphprof.views.html.advice import advice
 from graphprof.views.html.device import figures, overall
-from graphprof.views.html.parts import PageSetting, muted, warnings
+from graphprof.views.html.parts import PageSetting, muted, prose, warnings
 from graphprof.views.html.plan import plan
 from graphprof.views.html.table import Links, draw
 from graphprof.views.html.timeline import timeline
@@ -37,8 +38,10 @@ def trace_section(
     return tag(
         "section",
         warnings(trace.warnings),
+        [tag("p", text) for text in slow_steps.of_trace(trace, verbose=True)],
         advice(trace, origin),
         plan(trace),
+        [tag("p", prose(text)) for text in compiling.sentences(trace.compile, verbose=True)],
         overall(trace.devices[0]) if len(trace.devices) == 1 else overview,
         timeline(scene, setting),
         None if evidence or any("no timeline" in note for note in trace.notes) else muted(NO_EVENTS),

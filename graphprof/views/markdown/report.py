@@ -7,6 +7,7 @@ from graphprof.results.advice import Fix, PlanStep
 from graphprof.results.busy import KERNEL_CLASSES
 from graphprof.results.causes import BY_KEY
 from graphprof.results.report import DeviceReport, Finding, Report, TraceReport, drawn_times
+from graphprof.views import compiling, slow_steps
 from graphprof.views import plan as words
 from graphprof.views.focus import in_focus
 from graphprof.views.markdown.parts import ROWS, bullets, remarks, titled
@@ -46,6 +47,7 @@ def _trace(trace: TraceReport, verbose: bool) -> Iterator[str]:
     notes = [f"Note: {prose(note)}" for note in trace.notes]
     yield from ("**Where the time went**", bullets(devices, None if verbose else ROWS)) if devices else ()
     yield from notes
+    yield from map(prose, slow_steps.of_trace(trace, verbose))
     first, last = trace.findings_around_fixes()
     yield from _findings("Read this first", first, verbose)
     if trace.fixes:
@@ -55,6 +57,7 @@ def _trace(trace: TraceReport, verbose: bool) -> Iterator[str]:
         yield f"**Plan**, from {prose(words.start(trace))}"
         yield "\n".join(f"{number}. {_step(step)}" for number, step in enumerate(trace.plan, 1))
     yield bullets([f"**What if.** {prose(words.answer(trace, each))}" for each in trace.what_if], None)
+    yield from map(prose, compiling.sentences(trace.compile, verbose))
     yield from _findings("Also", last, verbose)
     if trace.devices:
         busiest = max(trace.devices, key=lambda each: each.busy_ns)

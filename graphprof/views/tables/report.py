@@ -6,8 +6,11 @@ from typing import Any
 from graphprof.common.units import duration
 from graphprof.results import report as model
 from graphprof.results.advice import PlanStep, WhatIf
+from graphprof.results.compiling import GraphBreak, Recompile
 from graphprof.results.report import Report
+from graphprof.results.slow_steps import TracedSlowStep
 from graphprof.trace.model import Notice
+from graphprof.views import slow_steps
 from graphprof.views.tables import advice, busy
 from graphprof.views.tables.columns import CAUSE, COUNT, DURATION, KERNEL, LIST, NAME, SHARE, TEXT, Column, Table
 from graphprof.views.tables.events import events
@@ -79,6 +82,17 @@ STEPS = Table(
         Column("Idle", "idle", TEXT, _idle_causes),
     ),
 )
+SLOW_STEPS = Table(
+    "Slow steps",
+    "slow_steps",
+    TracedSlowStep,
+    (
+        Column("Step", "step", COUNT),
+        Column("Time", "ns", DURATION),
+        Column("Usual", "usual_ns", DURATION),
+        Column("The extra time went", "why", TEXT, lambda step, _: slow_steps.why(step)),
+    ),
+)
 ERRORS = Table(
     "Files that could not be read",
     "errors",
@@ -97,6 +111,7 @@ DEVICE_TABLES = {
     "host_ops": HOST_OPS,
     "regions": Table("Regions", "regions", model.Region),
     "steps": STEPS,
+    "slow_steps": SLOW_STEPS,
     "copies": advice.COPIES,
     "queued_waits": advice.QUEUED_WAITS,
     "outside_graphs": advice.OUTSIDE_GRAPHS,
@@ -120,11 +135,12 @@ def _of_traces(table: Table) -> Callable[[Report], Any]:
     return build
 
 
-def _of_cpu(table: Table) -> Callable[[Report], Any]:
+def _of_part(part: str, table: Table) -> Callable[[Report], Any]:
+    """For a part that a trace may lack."""
+
     def build(report: Report) -> Any:
-        return frame(
-            table, (((each.path, each.rank), each.cpu) for each in report.traces if each.cpu), ("path", "rank")
-        )
+        owners = (((each.path, each.rank), owner) for each in report.traces if (owner := getattr(each, part)))
+        return frame(table, owners, ("path", "rank"))
 
     return build
 
@@ -139,8 +155,10 @@ FRAMES: Frames = {
     "fixes": _of_traces(advice.FIXES),
     "plan": _of_traces(Table("Plan", "plan", PlanStep)),
     "what_if": _of_traces(Table("What if", "what_if", WhatIf)),
-    "cpu_ops": _of_cpu(advice.CPU_OPS),
-    "cpu_steps": _of_cpu(advice.CPU_STEPS),
+    "cpu_ops": _of_part("cpu", advice.CPU_OPS),
+    "cpu_steps": _of_part("cpu", advice.CPU_STEPS),
+    "breaks": _of_part("compile", Table("Graph breaks", "breaks", GraphBreak)),
+    "recompiles": _of_part("compile", Table("Recompiles", "recompiles", Recompile)),
     "findings": _of_traces(Table("Findings", "findings", model.Finding)),
     "devices": _of_traces(Table("GPUs", "devices", model.DeviceReport)),
     "ranks": _of_ranks(Table("Ranks", "rows", model.RankRow)),

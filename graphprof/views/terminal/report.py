@@ -11,6 +11,7 @@ from rich.text import Text
 from graphprof.common.units import count, duration, percent
 from graphprof.results.causes import DRAWN_PARTS
 from graphprof.results.report import DeviceReport, Ranks, Report, TraceReport, drawn_times
+from graphprof.views import compiling, slow_steps
 from graphprof.views.focus import in_focus
 from graphprof.views.tables import advice as advice_tables
 from graphprof.views.tables import busy as busy_tables
@@ -67,13 +68,16 @@ def _trace(trace: TraceReport, console: Console, verbose: bool, room: _Room) -> 
     yield from warnings(trace.warnings, None if verbose else WARNINGS)
     for note in trace.notes:
         yield line(f"Note: {note}")
+    yield from map(line, slow_steps.of_trace(trace, verbose))
     if not trace.devices:
+        yield from map(line, compiling.sentences(trace.compile, verbose))
         yield line(trace.path, "dim")
         if trace.cpu:
             yield from draw(advice_tables.CPU_OPS, trace.cpu, None if verbose else CPU_OPS)
             yield from draw(advice_tables.CPU_STEPS, trace.cpu, None if verbose else 0)
         return
     yield from advice(trace, verbose, room.entries)
+    yield from map(line, compiling.sentences(trace.compile, verbose))
     yield ""
     devices = trace.devices if verbose else trace.main_devices
     if len(devices) == 1:

@@ -1,0 +1,30 @@
+"""What torch.compile cost a program."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class GraphBreak:
+    where: str
+    reason: str  # empty where only the trace's regions show the break
+    ns: int = 0  # the host's time in the trace for leaving compiled code there and entering it again
+    count: int = 0  # how often the trace passed it
+
+
+@dataclass(frozen=True)
+class Recompile:
+    where: str
+    reason: str  # the guard that failed last; empty where only the trace's regions show it
+    count: int
+    ns: int | None = None
+
+
+@dataclass(frozen=True)
+class Compiling:
+    """From a session, of the whole process as far as torch remembers it. Otherwise of the trace alone."""
+
+    compiles: int
+    ns: int
+    breaks: tuple[GraphBreak, ...]  # costliest first
+    recompiles: tuple[Recompile, ...]  # likewise
+    whole_process: bool
