@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from graphprof.api.switching import no_graphs, register
     from graphprof.api.twin import twin
     from graphprof.api.verify import verify
+    from graphprof.api.watch import Watch, watch
     from graphprof.integrations.triton import do_bench
     from graphprof.results.comparison import Comparison
     from graphprof.results.diff import Diff
@@ -39,6 +40,7 @@ _HOMES = {
     "Timing": "results.timing",
     "TimingComparison": "results.timing",
     "Verification": "results.verification",
+    "Watch": "api.watch",
     "analyze": "api.analyze",
     "attach": "api.attach",
     "bench": "api.bench",
@@ -53,6 +55,7 @@ _HOMES = {
     "session": "api.session",
     "twin": "api.twin",
     "verify": "api.verify",
+    "watch": "api.watch",
 }
 
 # Each result's views, by medium. They are named here because this file has always run before a result can exist,
@@ -98,6 +101,7 @@ __all__ = [
     "Timing",
     "TimingComparison",
     "Verification",
+    "Watch",
     "__version__",
     "analyze",
     "attach",
@@ -112,6 +116,7 @@ __all__ = [
     "session",
     "twin",
     "verify",
+    "watch",
 ]
 
 

@@ -9,9 +9,9 @@ from graphprof.analysis.base.host import HostActivity, spans
 from graphprof.analysis.base.nest import NONE, Nest
 from graphprof.analysis.base.origins import OriginFinder
 from graphprof.analysis.base.repetition import step_edges
+from graphprof.analysis.base.step_kinds import Kind, sort_steps
 from graphprof.analysis.base.step_marks import find_marks
 from graphprof.analysis.base.steps import MAX_INFERRED_STEPS, MIN_INFERRED_NS
-from graphprof.analysis.diff.kinds import Kind, sort_steps
 from graphprof.analysis.diff.typical import MAX_KERNELS
 from graphprof.analysis.notices import lost_its_end
 from graphprof.analysis.places import describe

@@ -73,6 +73,12 @@ def _worst(kind: str, limit: float, gates: list[Gate]) -> Gate:
 
 
 def _each(report: Report, kind: str, limit: float) -> Iterator[Gate]:
+    if report.watch and kind == STEP:  # its traces are of the slow steps
+        for process in report.watch.processes:
+            if process.step_ns:
+                message = f"the watched job's usual step takes {duration(process.step_ns)}"
+                yield replace(_compared(STEP, limit, process.step_ns, message, duration(limit)), path=process.path)
+        return
     for trace in report.traces:
         if kind == WARNINGS:
             yield replace(_warnings(trace, limit), path=trace.path)

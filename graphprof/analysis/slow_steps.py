@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from graphprof.analysis import places
+from graphprof.analysis.base.step_kinds import MIN_STEPS_FOR_STRAYS, sort_steps
 from graphprof.analysis.base.window import Window
 from graphprof.analysis.diagnose import DeviceDiagnosis
-from graphprof.analysis.diff.kinds import MIN_STEPS_FOR_STRAYS, sort_steps
 from graphprof.results.causes import HOST_CAUSES
 from graphprof.results.slow_steps import SLOW_CAUSES, TracedSlowStep
 from graphprof.trace.intervals import Intervals

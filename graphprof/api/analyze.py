@@ -15,7 +15,7 @@ from graphprof.api.inputs.selection import BetweenArgument, StepsArgument, selec
 from graphprof.api.inputs.timelines import read_again
 from graphprof.api.inputs.timelines import with_evidence as with_evidence
 from graphprof.common.errors import GraphprofError, InputError
-from graphprof.results.report import Report
+from graphprof.results.report import Report, has_content
 from graphprof.trace.files.content import Content, content_at
 from graphprof.trace.files.source import StrPath
 
@@ -57,9 +57,9 @@ def analyze(
             report = with_evidence(report, request.logs)
     # With a single trace, a log that could not be used must not go unnoticed.
     single = len(report.traces) == 1 and not sources.is_many(source)
-    if report.errors and (not report.traces or (single and request.logs)):
+    if report.errors and (not has_content(report) or (single and request.logs)):
         raise InputError(report.errors[0].path, report.errors[0].message)
-    if not report.traces:
+    if not has_content(report):
         raise GraphprofError("there is no trace to analyse")
     return replace(report, _read_again=functools.partial(read_again, logs=request.logs))
 

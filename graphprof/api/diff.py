@@ -87,6 +87,8 @@ def _runs(report: Report) -> list[Run]:
         return runs
     if report.traces:
         raise InputError(report.traces[0].path, "holds no GPU work, so there is nothing to compare")
+    if report.watch:
+        raise InputError(report.watch.processes[0].path, "is the log of a watch, with no trace to compare")
     if report.errors:
         raise InputError(report.errors[0].path, report.errors[0].message)
     raise GraphprofError("there is no trace to compare")

@@ -67,6 +67,8 @@ def _variables(environ: Mapping[str, str], options: RunOptions) -> tuple[dict[st
 def _purpose_of_hook(options: RunOptions) -> str:
     if options.graphs_off_throughout:
         return "for torch.compile and the other live switches"
+    if options.watch:
+        return f"which watches the steps of optimizers, or else a DataLoader's batches, into {options.watch}"
     if options.graphs:
         return "which leaves graphs on and stores their names and the clock in each torch.profiler trace"
     return "which turns graphs off and samples the clock while a torch profiler runs"

@@ -1,13 +1,13 @@
 """graphprof.session(): graph replay off, torch.profiler on, the clock sampled and the trace saved."""
 
 import functools
-import operator
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
+from graphprof.api.arguments import output_folder, whole_number
 from graphprof.capture import cuda
 from graphprof.capture.profiler import owner
 from graphprof.capture.session.cycle import Settings, check_flag
@@ -193,7 +193,7 @@ def session(
         profiler_options["schedule"] = _schedule(steps)
     if profiler_options.get("activities") is not None:
         profiler_options["activities"] = list(profiler_options["activities"])  # read again at each start
-    folder = _folder(output)
+    folder = output_folder(output)
     if enabled and folder.name.lower().endswith(TRACE_SUFFIXES) and not os.path.isfile(folder):
         warn(
             f"session() takes a folder, so {folder.name} will be a folder that holds the trace. "
@@ -205,7 +205,7 @@ def session(
 def _recorded_steps(steps: int | range) -> range:
     if not isinstance(steps, range):
         first = UNPROFILED_STEPS + WARM_UP_STEPS
-        recorded = range(first, first + _whole_number("steps", steps))
+        recorded = range(first, first + whole_number("steps", steps))
     else:
         recorded = steps
     if not recorded or recorded.start < 0 or recorded.step != 1:
@@ -220,24 +220,7 @@ def _schedule(recorded: range) -> Callable[[int], Any]:
 
 
 def _ranks(ranks: int | Iterable[int]) -> frozenset[int]:
-    chosen = frozenset(_whole_number("ranks", rank) for rank in (ranks if isinstance(ranks, Iterable) else [ranks]))
+    chosen = frozenset(whole_number("ranks", rank) for rank in (ranks if isinstance(ranks, Iterable) else [ranks]))
     if not chosen or min(chosen) < 0:
         raise ValueError(f"ranks must name at least one rank, counted from 0, not {ranks!r}")
     return chosen
-
-
-def _whole_number(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} takes whole numbers, not {value!r}")
-    return operator.index(value)
-
-
-def _folder(output: str | os.PathLike[str]) -> Path:
-    """Absolute, since the job may change its directory before the trace is saved."""
-    if not isinstance(output, str | os.PathLike):
-        raise TypeError(f"output must be the path of a folder, not {output!r}")
-    folder = Path(os.path.expanduser(output))
-    try:
-        return folder.absolute()
-    except OSError:  # the working directory is gone, which saving will report
-        return folder

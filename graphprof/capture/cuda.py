@@ -68,22 +68,25 @@ def capturing() -> bool:
     return torch is not None and torch.cuda.is_current_stream_capturing()
 
 
-def _torch_on_current_device() -> ModuleType | None:
-    """torch, if using this thread's current GPU would neither put a new context on it nor disturb a capture."""
-    torch = _live_torch()
-    if torch is None or not torch._C._cuda_hasPrimaryContext(torch.cuda.current_device()) or capturing():
-        return None
-    return torch
+def record_event(event: Any = None) -> Any:
+    """A timing event in the current stream, or None where torch has no work there. `event` is one to use again.
 
-
-def record_event() -> Any:
-    """A timing event in the current stream, or None where torch has no work there."""
-    torch = _torch_on_current_device()
-    if torch is None:
+    It puts no new context on a GPU, and disturbs no capture.
+    """
+    if (torch := _live_torch()) is None:
         return None
-    event = torch.cuda.Event(enable_timing=True)
-    event.record()
+    device = torch._C._cuda_getDevice()
+    if not torch._C._cuda_hasPrimaryContext(device) or torch._C._cuda_isCurrentStreamCapturing():
+        return None
+    event = event if event is not None else torch.cuda.Event(enable_timing=True)
+    event.record(_stream(device, torch._C._cuda_getCurrentRawStream(device)))
     return event
+
+
+@functools.lru_cache(maxsize=16)
+def _stream(device: int, handle: int) -> Any:
+    """The current stream, whose `handle` this is. Making its Python object takes longer than recording an event."""
+    return sys.modules["torch"].cuda.current_stream(device)
 
 
 def drain() -> bool:

@@ -13,7 +13,7 @@ from graphprof.api.inputs.timelines import with_evidence
 from graphprof.api.inputs.workers import dask_executor
 from graphprof.api.outputs import PAGE, check_output
 from graphprof.cli import gates, output
-from graphprof.results.report import Report
+from graphprof.results.report import Report, has_content
 
 
 @click.command("analyze", short_help="Say where a trace's GPU time went, and what to fix first.")
@@ -60,7 +60,7 @@ def command(
     with cluster as executor, output.progress_bar("Reading") as progress:
         report = gather(paths, request, executor=executor, progress=progress)
     report = replace(report, gates=judge_report(report, limits))
-    has_page = html is None or not report.traces or output.written(lambda: _write_page(report, html, logs))
+    has_page = html is None or not has_content(report) or output.written(lambda: _write_page(report, html, logs))
     output.emit(report, as_json=as_json, markdown=markdown, verbose=verbose)
     for error in report.errors:
         output.complain(f"{error.path}: {error.message}")
@@ -70,7 +70,7 @@ def command(
     has_work = any(trace.devices or (trace.cpu and trace.cpu.typical_step) for trace in report.traces)
     if empty := limits and report.traces and not has_work:
         output.complain(f"{report.traces[0].path}: holds no GPU work, so --fail-on has nothing to judge")
-    status = gates.announce(report.gates) if report.traces and not empty else 0
+    status = gates.announce(report.gates) if has_content(report) and not empty else 0
     return output.BAD_INPUT if report.errors or empty or not has_page else status
 
 

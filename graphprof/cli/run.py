@@ -30,7 +30,7 @@ def _seconds(_: click.Context, option: click.Parameter, value: float | None) -> 
 def _folder_name(_: click.Context, option: click.Parameter, value: str | None) -> str | None:
     """With the name forgotten, click takes the next word for it, and a long job would be saved in a folder `--`."""
     if value is not None and value.startswith("-"):
-        raise click.BadParameter(f"{value!r} is no folder's name; write --trace traces -- COMMAND")
+        raise click.BadParameter(f"{value!r} is no folder's name; write --{option.name} traces -- COMMAND")
     return value
 
 
@@ -58,6 +58,12 @@ def _folder_name(_: click.Context, option: click.Parameter, value: str | None) -
     metavar="DIR",
     callback=_folder_name,
     help="Also profile each Python process that uses a GPU, and save it in DIR.",
+)
+@click.option(
+    "--watch",
+    metavar="DIR",
+    callback=_folder_name,
+    help="Time every step with graphs on and no profiler, explain the slow ones, and keep the log in DIR.",
 )
 @click.option(
     "--delay",
@@ -98,6 +104,7 @@ def command(
     graphs: bool,
     all_ranks: bool,
     trace: str | None,
+    watch: str | None,
     words: tuple[str, ...],
     **recording: Any,
 ) -> int:
@@ -107,16 +114,20 @@ def command(
     graphprof run -- python train.py
     graphprof run --trace traces --delay 30 --duration 2 -- python train.py
     graphprof run --trace traces --graphs --on-signal -- vllm serve Qwen/Qwen3-8B
+    graphprof run --watch traces -- python train.py
     graphprof run --attach --graphs -- python train_with_own_profiler.py
     """
     if graphs and not attach and trace is None:
         raise click.UsageError("--graphs needs --trace DIR or --attach. Alone it would change nothing.")
     if all_ranks and (graphs or not attach):
         raise click.UsageError("--all-ranks applies only to --attach without --graphs.")
-    options = RunOptions(_trace_options(trace, recording), attach, graphs, all_ranks)
+    if watch is not None and trace is not None:
+        raise click.UsageError("--watch records traces of its own. Give it or --trace, not both.")
+    watch = None if watch is None else os.path.abspath(os.path.expanduser(watch))
+    options = RunOptions(_trace_options(trace, recording), attach, graphs, all_ranks, watch)
     launch = plan(words, os.environ, options)
-    if options.trace and not dry_run:
-        _make_folder(options.trace.folder)
+    if (folder := options.trace.folder if options.trace else watch) and not dry_run:
+        _make_folder(folder)
     for change in launch.changes:
         complain(change)
     if dry_run:

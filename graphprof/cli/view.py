@@ -14,6 +14,7 @@ from graphprof.api.inputs.gather import gather
 from graphprof.api.inputs.timelines import with_evidence
 from graphprof.cli import output
 from graphprof.integrations.server import Viewer
+from graphprof.results.report import has_content
 
 
 @click.command("view", short_help="Show the report in a browser.")
@@ -30,7 +31,7 @@ def command(paths: tuple[str, ...], logs: tuple[str, ...], port: int, no_browser
         report = gather(paths, Request(logs), progress=progress)
     for error in report.errors:
         output.complain(f"{error.path}: {error.message}")
-    if report.traces:
+    if has_content(report):
         # Ended either way, the server removes the exports that it wrote.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         viewer = Viewer(with_evidence(report, logs), port, logs)

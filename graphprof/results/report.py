@@ -18,6 +18,7 @@ from graphprof.results.result import FrozenMap, Result
 from graphprof.results.selection import Selection
 from graphprof.results.slow_steps import TracedSlowStep
 from graphprof.results.typical_step import TypicalStep
+from graphprof.results.watch import WatchReport
 from graphprof.trace.model import Notice
 
 SCHEMA_VERSION = 1
@@ -302,7 +303,13 @@ class Report(Result):
     ranks: Ranks | None = None  # where there are several GPUs to compare
     gates: tuple[Gate, ...] = ()  # the verdicts of `--fail-on`
     left_out: tuple[str, ...] = ()  # the traces of earlier runs in a folder
+    watch: WatchReport | None = None  # where the source is a folder that `watch` wrote
     # Index into traces -> Evidence. Kept for a few traces only, so that a thousand ranks fit in memory.
     _evidence: Mapping[int, Any] = field(default_factory=dict, compare=False)
     # For the other traces: from a TraceReport to its Evidence or None, and a note.
     _read_again: Any = field(default=None, compare=False)
+
+
+def has_content(report: Report) -> bool:
+    """Whether any input could be used."""
+    return bool(report.traces or report.watch)

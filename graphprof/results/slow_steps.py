@@ -38,5 +38,6 @@ SLOW_CAUSES = {
     "throttle": "at a lower clock",
     "gpu": "on the GPU or waiting for it",
     "ops": "inside torch",
+    "code": "in the code, but in no one place",
     "unknown": "for a reason that was not seen",
 }

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
+from graphprof.analysis.base.step_kinds import MIN_STEPS
 from graphprof.analysis.diff.clock import SAME_CALLS
 from graphprof.analysis.diff.cycle import UNMATCHED, Pair
 from graphprof.analysis.diff.estimate import Estimate
-from graphprof.analysis.diff.kinds import MIN_STEPS
 from graphprof.analysis.diff.noise import host_slowdown
 from graphprof.analysis.diff.sides import Run
 from graphprof.common.units import count, duration, percent, signed_percent

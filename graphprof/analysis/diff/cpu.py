@@ -5,10 +5,10 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
+from graphprof.analysis.base.step_kinds import MIN_STEPS
 from graphprof.analysis.diff import cautions
 from graphprof.analysis.diff.clock import SAME_CALLS
 from graphprof.analysis.diff.cycle import Cycle, Pair
-from graphprof.analysis.diff.kinds import MIN_STEPS
 from graphprof.analysis.diff.lineup import changes
 from graphprof.analysis.diff.noise import MAX_HOST_DRIFT, step_noise
 from graphprof.analysis.diff.words import cpu_headline

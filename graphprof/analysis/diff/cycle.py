@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 
+from graphprof.analysis.base.step_kinds import MIN_STEPS
 from graphprof.analysis.diff.blend import Weighted, blend
-from graphprof.analysis.diff.kinds import MIN_STEPS
 from graphprof.results.diff import KindChange
 from graphprof.results.typical_step import Oddness, StepKind, TypicalStep
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphprof.analysis.base.spread import spread_and_jitter
+from graphprof.analysis.base.step_kinds import sort_steps
 from graphprof.analysis.diff.blend import blend
-from graphprof.analysis.diff.kinds import sort_steps
-from graphprof.analysis.diff.spread import spread_and_jitter
 from graphprof.results.origins import NO_OP
 from graphprof.results.report import DeviceReport, part_times
 from graphprof.results.result import FrozenMap

@@ -2,8 +2,8 @@
 
 import math
 
+from graphprof.analysis.base.step_kinds import MIN_STEPS
 from graphprof.analysis.diff.cycle import Cycle
-from graphprof.analysis.diff.kinds import MIN_STEPS
 from graphprof.results.typical_step import TypicalStep
 
 MIN_NOISE = 0.01  # two cool runs of one GPU-bound program differ by 0.3%

@@ -8,8 +8,8 @@ import numpy as np
 from graphprof.analysis.base.device import Device
 from graphprof.analysis.base.hashing import mix
 from graphprof.analysis.base.host import spans
-from graphprof.analysis.diff.kinds import Kind, sort_steps
-from graphprof.analysis.diff.spread import spread
+from graphprof.analysis.base.spread import spread
+from graphprof.analysis.base.step_kinds import Kind, sort_steps
 from graphprof.analysis.throttling.samples import NVML_LAG_NS, kernel_mhz
 from graphprof.analysis.totals import Totals
 from graphprof.results.busy import IN_REPLAY

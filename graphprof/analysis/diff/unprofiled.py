@@ -10,11 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphprof.analysis.base.spread import spread
 from graphprof.analysis.diff.cycle import Cycle
 from graphprof.analysis.diff.estimate import Estimate, host_doubt
 from graphprof.analysis.diff.noise import host_drift, host_ns
 from graphprof.analysis.diff.sides import Run
-from graphprof.analysis.diff.spread import spread
 from graphprof.analysis.throttling.drift import MAX_CAP_SLOWDOWN
 from graphprof.results.typical_step import TypicalStep
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from graphprof.results.advice import CPU
 from graphprof.results.causes import BY_KEY, GAP_CAUSES, HOST_CAUSES
-from graphprof.results.report import DeviceReport, Report, TraceReport
+from graphprof.results.report import DeviceReport, Report, TraceReport, has_content
 from graphprof.results.typical_step import TypicalStep
 from graphprof.trace.model import Notice
 
@@ -20,7 +20,7 @@ _LEAST = {
     **dict.fromkeys(("length_ns", "launch_call_ns", "cycle", "bursts"), 1),
     **dict.fromkeys(("busy_ns", "gap_ns", "work_ns", "host_ns", "class_ns", "comm_ns", "exposed_comm_ns"), 0),
     **dict.fromkeys(("excluded_ns", "total_ns", "gpu_ns", "cost_ns", "kernels", "parts_ns", "sketch"), 0),
-    **dict.fromkeys(("ns", "usual_ns", "time_ns"), 0),
+    **dict.fromkeys(("ns", "usual_ns", "time_ns", "step", "steps"), 0),
     "slowdown": -0.999,
 }
 _NAMES_OF_OURS = ("kind", "cause", "host_cause", "remedy", "remedies")  # views print these as they are
@@ -35,13 +35,14 @@ class _Impossible(ValueError):
 
 def check_report(report: Report) -> None:
     """Raises ValueError, with the place in the JSON."""
-    if not report.traces and not report.errors:
+    if not has_content(report) and not report.errors:
         raise ValueError("it holds no trace")
+    _check(report.watch, "", "$.watch", None)
     for index, trace in enumerate(report.traces):
         _check(trace, "", f"$.traces[{index}]", trace)
 
 
-def _check(value: Any, key: str, where: str, trace: TraceReport) -> None:
+def _check(value: Any, key: str, where: str, trace: TraceReport | None) -> None:
     """The rules go by the name of a key, so they also hold for records that a later release adds."""
     if isinstance(value, str):
         if key in _NAMES_OF_OURS and not _NAME.fullmatch(value):
@@ -91,9 +92,14 @@ def _record_fault(record: Any) -> str | None:
     return None
 
 
-def _number_fault(number: float, key: str, trace: TraceReport) -> str | None:
+def _number_fault(number: float, key: str, trace: TraceReport | None) -> str | None:
     if not abs(number) < MAX_NUMBER:
         return "the number is too large, or not a number"
-    if key == "device" and not (trace.cpu and number == CPU) and all(device.id != number for device in trace.devices):
+    if (
+        key == "device"
+        and trace
+        and not (trace.cpu and number == CPU)
+        and all(device.id != number for device in trace.devices)
+    ):
         return f"the trace has no GPU {number}"
     return f"{key} cannot be {number}" if number < _LEAST.get(key, -math.inf) else None

@@ -7,15 +7,18 @@ from dataclasses import dataclass, replace
 from graphprof.analysis.diagnose import diagnose, evidence_of
 from graphprof.analysis.selected_time import selected_time
 from graphprof.analysis.summarise import summarise
+from graphprof.api.inputs import watched
 from graphprof.api.inputs.latest_run import Recording, recording_of
 from graphprof.api.inputs.saved import read_report
+from graphprof.common import watch_log
 from graphprof.common.bundle import bundle
 from graphprof.common.errors import InputError
 from graphprof.results.evidence import Evidence
 from graphprof.results.report import Failure, Report, TraceReport
 from graphprof.results.selection import Selection
+from graphprof.results.watch import WatchReport
 from graphprof.trace.files.content import Content, content_of
-from graphprof.trace.files.source import Progress, opened
+from graphprof.trace.files.source import Progress, opened, unpacked_name
 from graphprof.trace.model import Notice
 from graphprof.trace.read import read_source
 
@@ -39,14 +42,18 @@ class FileOutcome:
     evidence: Evidence | None = None
     recording: Recording | None = None
     left_out: tuple[str, ...] = ()  # as a saved report lists them
+    log: watch_log.WatchLog | None = None
+    watch: WatchReport | None = None  # of a saved report
 
 
 def examine(path: str, request: Request, progress: Progress | None = None, *, second_core: bool = False) -> FileOutcome:
     """Never raises for bad input: that goes into `errors`."""
     try:
         with opened(path, progress) as source:  # once, since it may be a pipe
-            if content_of(source) == Content.SAVED_REPORT:
+            if (content := content_of(source)) == Content.SAVED_REPORT:
                 return _reopened(path, read_report(source), request)
+            if content == Content.WATCH_LOG or unpacked_name(path).endswith(watch_log.SUFFIX):
+                return FileOutcome(log=watched.read_log(source))
             trace = read_source(path, source, progress=progress, second_core=second_core)
     except InputError as error:
         return FileOutcome(errors=(failure(error),))
@@ -96,7 +103,7 @@ def _reopened(path: str, report: Report, request: Request) -> FileOutcome:
             "To apply the log, give it with the trace itself."
         )
         traces = tuple(replace(each, warnings=(*each.warnings, Notice(LOG_NOT_APPLIED, message))) for each in traces)
-    return FileOutcome(traces, tuple(errors), left_out=report.left_out)
+    return FileOutcome(traces, tuple(errors), left_out=report.left_out, watch=report.watch)
 
 
 def examine_elsewhere(path: str, request: Request, folder: str) -> FileOutcome:

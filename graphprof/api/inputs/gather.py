@@ -9,10 +9,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from graphprof.analysis.ranks import overview
-from graphprof.api.inputs import sources, workers
+from graphprof.analysis.watch import summarise_watch
+from graphprof.api.inputs import sources, watched, workers
 from graphprof.api.inputs.examine import FileOutcome, Request, examine, examine_elsewhere, failure
-from graphprof.api.inputs.latest_run import Recording, left_out_message, of_earlier_runs
+from graphprof.api.inputs.latest_run import left_out_message, of_earlier_runs
 from graphprof.common.errors import InputError
+from graphprof.common.watch_log import WatchLog
 from graphprof.results.report import Failure, Report, TraceReport
 from graphprof.trace.files.source import Progress
 
@@ -31,7 +33,15 @@ def gather(
     """Every failure is in the Report."""
     files, errors = _files(given)
     outcomes = dict(zip(files, _run(list(files), request, executor, progress), strict=True))
-    earlier = _of_earlier_runs(files, outcomes)
+    logs = {path: outcome.log for path, outcome in outcomes.items() if outcome.log}
+    # A log that is named alone brings its traces.
+    named = watched.traces_of({path: log for path, log in logs.items() if files[path] is None})
+    given_already = set(map(os.path.realpath, files)) if named else set()
+    more = [path for path in named if os.path.isfile(path) and os.path.realpath(path) not in given_already]
+    outcomes.update(zip(more, _run(more, request, executor, progress), strict=True))
+    earlier = _of_earlier_runs(files, outcomes, logs)
+    logs = {path: log for path, log in logs.items() if path not in earlier}
+    watch = summarise_watch(logs) if logs else next((each.watch for each in outcomes.values() if each.watch), None)
     traces: list[TraceReport] = []
     evidence, left_out = {}, list(earlier)
     for outcome in (outcome for path, outcome in outcomes.items() if path not in earlier):
@@ -45,7 +55,9 @@ def gather(
         traces = [replace(trace, notes=(note, *trace.notes)) for trace in traces]
     summarised, ranks = overview.summarise(traces)
     errors = list(dict.fromkeys(errors))
-    return Report(errors=tuple(errors), traces=summarised, ranks=ranks, left_out=tuple(left_out), _evidence=evidence)
+    return Report(
+        errors=tuple(errors), traces=summarised, ranks=ranks, left_out=tuple(left_out), watch=watch, _evidence=evidence
+    )
 
 
 def _files(given: Sequence[Any]) -> tuple[dict[str, int | None], list[Failure]]:
@@ -62,13 +74,27 @@ def _files(given: Sequence[Any]) -> tuple[dict[str, int | None], list[Failure]]:
     return dict(files.values()), errors
 
 
-def _of_earlier_runs(files: Mapping[str, int | None], outcomes: Mapping[str, FileOutcome]) -> dict[str, None]:
+def _of_earlier_runs(
+    files: Mapping[str, int | None], outcomes: Mapping[str, FileOutcome], logs: Mapping[str, WatchLog]
+) -> dict[str, None]:
     """In order. A file that the user named is always kept."""
-    folders: dict[int, dict[str, Recording]] = defaultdict(dict)
+    folders: dict[int, list[str]] = defaultdict(list)
     for path, folder in files.items():
-        if folder is not None and (recording := outcomes[path].recording):
-            folders[folder][path] = recording
-    return dict.fromkeys(path for recordings in folders.values() for path in sorted(of_earlier_runs(recordings)))
+        if folder is not None:
+            folders[folder].append(path)
+    earlier: list[str] = []
+    for paths in folders.values():
+        own_logs = {path: logs[path] for path in paths if path in logs}
+        triggered = set(watched.traces_of(own_logs))  # these go with their log
+        others = {path: each for path in paths if path not in triggered and (each := outcomes[path].recording)}
+        old = of_earlier_runs(others)
+        if own_logs:
+            job = watched.latest_job(own_logs, others.values())
+            began_ns = min((log.start_ns for log in job.values()), default=0)
+            old |= {*own_logs, *triggered.intersection(paths)} - {*job, *watched.traces_of(job)}
+            old |= {path for path, each in others.items() if each.end_ns < began_ns}
+        earlier += sorted(old)
+    return dict.fromkeys(earlier)
 
 
 def _run(

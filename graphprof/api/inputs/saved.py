@@ -27,7 +27,7 @@ def read_report(source: Source) -> Report:
             raise Refusal(f"is a report of schema version {version}; upgrade graphprof to open it")
         if "traces" not in data and "headline" in data:
             raise Refusal("is the result of another command; only the JSON of `graphprof analyze` can be opened")
-        kept = {key: data[key] for key in ("errors", "traces", "left_out") if key in data}
+        kept = {key: data[key] for key in ("errors", "traces", "left_out", "watch") if key in data}
         report = msgspec.convert(kept, Report, dec_hook=_frozen_map)
         check_report(report)
     except (ValueError, RecursionError) as error:

@@ -31,11 +31,12 @@ class RunOptions:
     attach: bool = False
     graphs: bool = False
     all_ranks: bool = False
+    watch: str | None = None  # the folder
 
     @property
     def graphs_off_throughout(self) -> bool:
         """Otherwise the program starts as it would alone, and any switching is done while a profiler runs."""
-        return not self.attach and not self.graphs
+        return not (self.attach or self.graphs or self.watch)
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         """The default options need no variable, unless an outer `graphprof run` has set one."""

@@ -21,8 +21,12 @@ def start() -> None:
         # Every rank that the command starts has this hold, from its first step to its last.
         live.hold(all_ranks=True)
         atexit.register(_say_what_replayed)
-    else:
+    elif options.attach or options.graphs:
         _attach_with_torch(options)
+    if options.watch:
+        from graphprof.capture.child.step_counter import StepCounter
+
+        StepCounter(options.watch, say).install()
     if options.trace:
         from graphprof.capture.child.tracer import Tracer
 

@@ -1,11 +1,7 @@
 """What goes into one trace file beside torch's events, and the writing of that file."""
 
 import contextlib
-import os
-import re
-import socket
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,13 +17,14 @@ from graphprof.capture.session.compile_history import compile_history
 from graphprof.capture.session.export import keep_trace
 from graphprof.capture.session.graph_skips import GraphSkips
 from graphprof.capture.session.marks import Marks
+from graphprof.capture.session.naming import file_stem
 from graphprof.capture.session.sampler import ClockSample, Sampler
 from graphprof.capture.session.splice import splice
 from graphprof.capture.session.step_timer import StepTimer
 from graphprof.common.files import staged
 from graphprof.common.record import SessionRecord, SwitchStatus
 from graphprof.common.warn import warn
-from graphprof.switches import live, ranks
+from graphprof.switches import live
 
 
 @dataclass(frozen=True)
@@ -158,7 +155,7 @@ class Cycle:
 
     def save(self, profile: Any, folder: Path, timer: StepTimer) -> Path | None:
         """Write the stopped profiler's trace. Returns the file, or warns and returns None."""
-        path = folder / trace_name()
+        path = folder / f"{file_stem()}.pt.trace.json.gz"
         try:
             folder.mkdir(parents=True, exist_ok=True)
             kept = keep_trace(profile, folder)
@@ -175,10 +172,3 @@ def _cause(error: Exception) -> str:
     if isinstance(error, FileExistsError):
         return "it is a file, not a folder"
     return getattr(error, "strerror", None) or getattr(error, "cause", None) or str(error) or type(error).__name__
-
-
-def trace_name() -> str:
-    """WORKER.SPAN.pt.trace.json.gz, as torch-tb-profiler wants it, unique across hosts, ranks and cycles."""
-    rank = ranks.own_rank()
-    worker = "_".join([socket.gethostname(), *([] if rank is None else [f"rank{rank}"]), str(os.getpid())])
-    return f"{re.sub(r'[^A-Za-z0-9_-]', '-', worker)}.{time.time_ns()}.pt.trace.json.gz"

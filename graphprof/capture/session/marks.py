@@ -12,14 +12,20 @@ from graphprof.switches.undo_log import UndoLog, need
 
 
 class Marks:
-    """Starts at once. It must be stopped before the profiler is, so that no mark outlives the trace it belongs to."""
+    """Starts at once. It must be stopped before the profiler is, so that no mark outlives the trace it belongs to.
 
-    def __init__(self) -> None:
-        import torch
+    `enter(label)` gives what `leave` takes. They call no Python function, and by default mark the trace.
+    """
 
-        # Unlike record_function, these two are not ops, so a compiler that is tracing cannot put them in its graph.
-        self._enter = torch._C._autograd._record_function_with_args_enter
-        self._exit = torch._C._autograd._record_function_with_args_exit
+    def __init__(self, enter: Callable[[str], Any] | None = None, leave: Callable[[Any], None] | None = None) -> None:
+        if enter is None or leave is None:
+            import torch
+
+            # Unlike record_function, these two are not ops, so a compiler that is tracing cannot put them in its graph.
+            enter = torch._C._autograd._record_function_with_args_enter
+            leave = torch._C._autograd._record_function_with_args_exit
+        self._enter: Callable[[str], Any] = enter
+        self._exit: Callable[[Any], None] = leave
         self._open: dict[tuple[str, int], Any] = {}  # by label and thread
         self._patches = patch_on_import({"torch._dynamo": self._watch_compiler})
         gc.callbacks.append(self._on_collection)
@@ -32,7 +38,7 @@ class Marks:
             self._exit(self._open.popitem()[1])
 
     def _on_collection(self, phase: str, _: dict[str, int]) -> None:
-        # This calls no Python function, since Dynamo is told to skip only this one.
+        # This calls only functions that Dynamo is told to skip.
         key = GC_MARK, threading.get_ident()
         if phase == "start":
             self._open[key] = self._enter(GC_MARK)
@@ -41,7 +47,9 @@ class Marks:
 
     def _watch_compiler(self, log: UndoLog, dynamo: ModuleType) -> None:
         # A collection can start inside a compiled function, and Dynamo would then compile the callback too.
-        dynamo.eval_frame.skip_code(self._on_collection.__code__)
+        for function in self._on_collection, self._enter, self._exit:
+            if code := getattr(function, "__code__", None):
+                dynamo.eval_frame.skip_code(code)
         # The handler is wrapped, not registered with, because torch.compiler.reset() drops registered callbacks.
         handler = type(need(dynamo, "callback_handler"))
         log.wrap(handler, "run_start_callbacks", self._on_compile_start)

@@ -1,11 +1,10 @@
-"""Times the steps that a schedule leaves unprofiled, since the profiler slows the ones that it records.
+"""Times steps with no profiler, and without waiting for the GPU.
 
-Waiting for the GPU would change the job, and the host's clock alone reads too little while the host runs ahead. So each
-step also leaves a CUDA event in the stream, and these are read later, when the profiler has waited for the GPU anyway.
+Waiting would change the job, and the host's clock alone reads too little while the host runs ahead. So each step also
+leaves a CUDA event in the stream, which is read once the GPU has passed it.
 """
 
 import contextlib
-import itertools
 import statistics
 import time
 from collections import deque
@@ -19,45 +18,62 @@ MOST_STEPS = 32
 FEWEST_STEPS = 2
 
 
-class _StepEnd(NamedTuple):
+class StepTime(NamedTuple):
     number: int
     host_ns: int
-    event: Any  # a torch.cuda.Event, or None where torch is not using a GPU
+    gpu_ns: int | None  # None where torch is not using a GPU
 
 
 class StepTimer:
     """Times from the end of one step to the end of the next, so the first step, which warms up, is never counted."""
 
-    def __init__(self) -> None:
-        self._ends: deque[_StepEnd] = deque(maxlen=MOST_STEPS + 1)  # of consecutive unprofiled steps
+    def __init__(self, most_steps: int = MOST_STEPS) -> None:
+        # Of consecutive steps: the number, the host's time, and a torch.cuda.Event or None.
+        self._ends: deque[tuple[int, int, Any]] = deque(maxlen=most_steps + 1)
+        self._spare_events: list[Any] = []  # making and destroying one costs more than recording it
         self._usual_ns: int | None = None
 
     def step_ended(self, number: int) -> None:
         """Step `number` has ended, and no profiler ran in it."""
         # Lightning sets the step number back when it goes from one kind of step to another.
-        if self._ends and number != self._ends[-1].number + 1:
+        if self._ends and number != self._ends[-1][0] + 1:
             self._ends.clear()
-        event = None
-        with contextlib.suppress(RuntimeError):  # a CUDA error is the program's to find
-            event = cuda.record_event()
-        self._ends.append(_StepEnd(number, time.perf_counter_ns(), event))
+        try:
+            event = cuda.record_event(self._spare_events.pop() if self._spare_events else None)
+        except RuntimeError:  # a CUDA error is the program's to find
+            event = None
+        self._ends.append((number, time.perf_counter_ns(), event))
+
+    def finished(self) -> list[StepTime]:
+        """The steps that the GPU has finished since the last call. Not for use inside a capture."""
+        ends, steps = self._ends, []
+        while len(ends) > 1:
+            (_, began_ns, first), (number, ended_ns, last) = ends[0], ends[1]
+            gpu_ns = None
+            if first is not None and last is not None:
+                try:
+                    if not last.query():
+                        break
+                    gpu_ns = max(round(first.elapsed_time(last) * 1e6), 0)
+                    self._spare_events.append(first)
+                except RuntimeError:  # events on different GPUs, or in streams that do not wait for each other
+                    pass
+            ends.popleft()
+            steps.append(StepTime(number, ended_ns - began_ns, gpu_ns))
+        return steps
 
     def usual_step_ns(self) -> int | None:
         """The median of the latest unprofiled steps. Ask once the GPU has finished them."""
-        ends, self._ends = list(self._ends), deque(maxlen=MOST_STEPS + 1)
-        with contextlib.suppress(RuntimeError):  # events on different GPUs, or not yet reached
-            self._usual_ns = _median_step_ns(ends) or self._usual_ns
+        with contextlib.suppress(RuntimeError):
+            self._usual_ns = _median_step_ns([] if cuda.capturing() else self.finished()) or self._usual_ns
+        self._ends.clear()
         return self._usual_ns
 
 
-def _median_step_ns(ends: list[_StepEnd]) -> int | None:
-    on_gpu = cuda.in_use()
-    if on_gpu:
-        # A GPU that torch does not drive leaves no events, and then nothing says how far ahead the host was.
-        ends = [] if cuda.capturing() else [end for end in ends if end.event is not None]
-    steps = list(itertools.pairwise(ends))
+def _median_step_ns(steps: list[StepTime]) -> int | None:
+    # A GPU that torch does not drive leaves no events, and then nothing says how far ahead the host was.
+    steps = [step for step in steps if step.gpu_ns is not None] if cuda.in_use() else steps
     if len(steps) < FEWEST_STEPS:
         return None
-    host_ns = statistics.median_low(end.host_ns - start.host_ns for start, end in steps)
-    gpu_ms = statistics.median_low(start.event.elapsed_time(end.event) for start, end in steps) if on_gpu else 0
-    return max(host_ns, round(gpu_ms * 1e6))  # the slower side sets the pace
+    host_ns = statistics.median_low(step.host_ns for step in steps)
+    return max(host_ns, statistics.median_low(step.gpu_ns or 0 for step in steps))  # the slower side sets the pace

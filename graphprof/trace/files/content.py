@@ -4,6 +4,7 @@ import os
 import re
 from enum import Enum, auto
 
+from graphprof.common import watch_log
 from graphprof.common.errors import InputError
 from graphprof.trace.files.formats import SNIFF_BYTES, format_of
 from graphprof.trace.files.source import Source, StrPath, opened, unpacked_name
@@ -13,16 +14,18 @@ EXPORT_KEY = "graphprof_export"  # the first key of a Chrome trace that `graphpr
 
 _REPORT_KEY = re.compile(rb'"(?:schema_version|traces)"\s*:')
 _EXPORT_START = re.compile(rb'\s*\{\s*"%b"\s*:' % EXPORT_KEY.encode())
+_WATCH_KEY = re.compile(rb'"%b"\s*:' % watch_log.VERSION_KEY.encode())
 _TRACE_KEY = re.compile(rb'"(?:traceEvents|schemaVersion|deviceProperties|baseTimeNanoseconds|ph)"\s*:')
 # How a file's name ends, and how the name ends of a fuller file that the same run may have left beside it.
 _TWINS = {".trace.json": ".xplane.pb", "_results.json": "_results.db", ".nsys-rep": ".sqlite"}
-_NAMES_OF_TRACES = (".trace.json", ".xplane.pb", ".nsys-rep")
+_NAMES_OF_TRACES = (".trace.json", ".xplane.pb", ".nsys-rep", watch_log.SUFFIX)
 
 
 class Content(Enum):
     TRACE = auto()
     EXPORT = auto()  # a trace too, but one that graphprof can write again
     SAVED_REPORT = auto()
+    WATCH_LOG = auto()
     OTHER_JSON = auto()
     OTHER = auto()
 
@@ -39,6 +42,8 @@ def content_of(source: Source) -> Content:
     start = head if _TRACE_KEY.search(head) else source.peek_text(SNIFF_BYTES)
     if _TRACE_KEY.search(start):
         return Content.TRACE
+    if _WATCH_KEY.search(start):
+        return Content.WATCH_LOG
     return Content.SAVED_REPORT if _REPORT_KEY.search(start) else Content.OTHER_JSON
 
 
@@ -66,7 +71,7 @@ def looks_like_trace(path: StrPath) -> bool:
     if name.endswith(_NAMES_OF_TRACES):
         return True
     content = content_at(path)
-    return content in (Content.TRACE, Content.EXPORT) or (
+    return content in (Content.TRACE, Content.EXPORT, Content.WATCH_LOG) or (
         content == Content.OTHER and name.endswith((".json", ".sqlite"))
     )
 

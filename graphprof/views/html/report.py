@@ -6,11 +6,14 @@ from pathlib import PurePath
 
 from graphprof.common.units import count, duration
 from graphprof.results.report import Report, TraceReport
+from graphprof.results.watch import WatchReport
+from graphprof.views import watch as watch_words
 from graphprof.views.html.advice import fix_card
 from graphprof.views.html.parts import Body, PageSetting, Routes, muted, verdicts
 from graphprof.views.html.ranks import rank_overview, standouts
 from graphprof.views.html.table import draw
 from graphprof.views.html.trace import trace_section
+from graphprof.views.html.watch import watch_section
 from graphprof.views.markup import Content, Markup, tag
 from graphprof.views.privacy import for_sharing
 from graphprof.views.tables.report import ERRORS
@@ -24,6 +27,8 @@ def report_body(report: Report, setting: PageSetting) -> Body:
     setting = replace(setting, budget=setting.budget.shared(max(len(report._evidence), 1)))
     unread = replace(ERRORS, title=f"{count(len(report.errors), 'file')} could not be read")
     errors = tag("div", draw(unread, report, shown=SHOWN_ERRORS), class_="warning") if report.errors else None
+    if report.watch:
+        return _watched(report, report.watch, setting, [verdicts(report.gates), errors])
     if len(report.traces) == 1:
         trace = report.traces[0]
         said = [finding.message for finding in trace.findings] + [fix.message for fix in trace.fixes]
@@ -50,6 +55,15 @@ def report_body(report: Report, setting: PageSetting) -> Body:
     )
 
 
+def _watched(report: Report, watch: WatchReport, setting: PageSetting, remarks: Content) -> Body:
+    def fold(index: int, summary: str) -> Markup:
+        return _folding_section(report, index, [], setting, named_by_rank=False, summary=summary)
+
+    triggered = {index for index, _ in watch_words.traces(report)}
+    others = [fold(index, each.headline) for index, each in enumerate(report.traces) if index not in triggered]
+    return Body("a watched job", watch_words.headline(watch), [remarks, watch_section(report, watch, fold), others])
+
+
 def one_section(report: Report, index: int, routes: Routes) -> str:
     """What a served page fetches when the reader opens a trace that it does not hold."""
     with for_sharing(report, name_stragglers=True):
@@ -71,21 +85,21 @@ def _first_fix(report: Report, index: int) -> Content:
 
 
 def _folding_section(
-    report: Report, index: int, chosen: list[int], setting: PageSetting, named_by_rank: bool
+    report: Report, index: int, chosen: list[int], setting: PageSetting, named_by_rank: bool, summary: str = ""
 ) -> Markup:
     """Where a server can draw any trace, those that have no timeline yet are fetched when they are opened."""
     trace = report.traces[index]
     url = setting.routes.section(index) if setting.routes and index not in report._evidence else None
     return tag(
         "details",
-        tag("summary", tag("b", _name(trace)), " · ", trace.headline),
+        tag("summary", tag("b", _name(trace)), " · ", summary or trace.headline),
         tag("p", class_="muted", role="status") if url else section(report, index, setting),
         class_="trace",
         data_trace=index,
         data_rank=trace.rank if named_by_rank else None,
         data_url=url,
-        open=index == chosen[0],
-        hidden=bool(report.ranks) and index not in chosen,  # until the overview leads there
+        open=index in chosen[:1],
+        hidden=bool(report.ranks and chosen) and index not in chosen,  # until the overview leads there
     )
 
 

@@ -7,7 +7,7 @@ from graphprof.results.advice import Fix, PlanStep
 from graphprof.results.busy import KERNEL_CLASSES
 from graphprof.results.causes import BY_KEY
 from graphprof.results.report import DeviceReport, Finding, Report, TraceReport, drawn_times
-from graphprof.views import compiling, slow_steps
+from graphprof.views import compiling, slow_steps, watch
 from graphprof.views import plan as words
 from graphprof.views.focus import in_focus
 from graphprof.views.markdown.parts import ROWS, bullets, remarks, titled
@@ -23,7 +23,11 @@ MIN_LISTED_SHARE = 0.005  # less would round to none
 
 def report(result: Report, verbose: bool) -> Iterator[str]:
     yield "### graphprof"
-    if result.ranks and len(result.traces) > 1:
+    if result.watch:
+        yield prose(watch.headline(result.watch))
+        said = [*watch.sentences(result.watch), *(text for _, text in watch.traces(result))]
+        yield bullets(list(map(prose, said)), None if verbose else ROWS)
+    elif result.ranks and len(result.traces) > 1:
         yield prose(result.ranks.headline)
     elif len(result.traces) == 1:
         yield prose(result.traces[0].headline)

@@ -1,6 +1,7 @@
 """The tables of a Report."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from graphprof.common.units import duration
@@ -9,10 +10,23 @@ from graphprof.results.advice import PlanStep, WhatIf
 from graphprof.results.compiling import GraphBreak, Recompile
 from graphprof.results.report import Report
 from graphprof.results.slow_steps import TracedSlowStep
+from graphprof.results.watch import WatchedSlowStep
 from graphprof.trace.model import Notice
 from graphprof.views import slow_steps
 from graphprof.views.tables import advice, busy
-from graphprof.views.tables.columns import CAUSE, COUNT, DURATION, KERNEL, LIST, NAME, SHARE, TEXT, Column, Table
+from graphprof.views.tables.columns import (
+    CAUSE,
+    COUNT,
+    DURATION,
+    KERNEL,
+    LIST,
+    NAME,
+    SHARE,
+    TEXT,
+    Column,
+    Format,
+    Table,
+)
 from graphprof.views.tables.events import events
 from graphprof.views.tables.frames import Frames, frame, own_frame
 
@@ -28,6 +42,10 @@ def _idle_causes(step: model.Step, _: object) -> str:
 
 def _length(row: model.Gap | model.Step, _: object) -> int:
     return row.end_ns - row.start_ns
+
+
+def _lasted(step: WatchedSlowStep, _: object) -> str | None:
+    return None if not step.lasting else "to the end" if step.until is None else f"to step {step.until:,}"
 
 
 KERNELS = Table(
@@ -91,6 +109,16 @@ SLOW_STEPS = Table(
         Column("Time", "ns", DURATION),
         Column("Usual", "usual_ns", DURATION),
         Column("The extra time went", "why", TEXT, lambda step, _: slow_steps.why(step)),
+    ),
+)
+WATCHED_SLOW_STEPS = replace(
+    SLOW_STEPS,
+    row_type=WatchedSlowStep,
+    columns=(
+        Column("Rank", "rank", COUNT),
+        *SLOW_STEPS.columns[:-1],
+        Column("Lasted", "lasted", Format(str), _lasted),
+        SLOW_STEPS.columns[-1],
     ),
 )
 ERRORS = Table(
@@ -164,6 +192,7 @@ FRAMES: Frames = {
     "ranks": _of_ranks(Table("Ranks", "rows", model.RankRow)),
     "late_arrivals": _of_ranks(busy.LATE_ARRIVALS),
     "collectives": _of_ranks(busy.COLLECTIVES),
+    "watch": lambda report: frame(WATCHED_SLOW_STEPS, [((), report.watch)] if report.watch else []),
     "warnings": _of_traces(Table("Warnings", "warnings", Notice)),
     "errors": own_frame(ERRORS),
 }

@@ -20,6 +20,7 @@ from graphprof.views.terminal.advice import advice
 from graphprof.views.terminal.figures import figures
 from graphprof.views.terminal.parts import MIN_LEGEND_SHARE, bar, legend, line, more, table, warnings
 from graphprof.views.terminal.table import draw
+from graphprof.views.terminal.watch import watch
 
 SCREEN_LINES = 32
 # As many of each as fit one screen.
@@ -49,7 +50,12 @@ def report(result: Report, console: Console, verbose: bool) -> Iterator[Renderab
 
 
 def _report(result: Report, console: Console, verbose: bool, room: _Room) -> Iterator[RenderableType]:
-    if len(result.traces) == 1:
+    if result.watch:
+        yield from watch(result, result.watch, verbose)
+        for trace in result.traces if verbose else ():
+            yield ""
+            yield from _trace(trace, console, verbose, room)
+    elif len(result.traces) == 1:
         yield from _trace(result.traces[0], console, verbose, room)
     elif result.traces:
         yield from _many(result, console, verbose, room)

@@ -108,7 +108,7 @@ def test_too_few_unprofiled_steps_give_no_time(tmp_path, options):
 
 def test_a_gpu_that_torch_does_not_drive_gives_no_time(monkeypatch):
     monkeypatch.setattr("graphprof.capture.cuda.in_use", lambda: True)
-    monkeypatch.setattr("graphprof.capture.cuda.record_event", lambda: None)
+    monkeypatch.setattr("graphprof.capture.cuda.record_event", lambda _: None)
     timer = StepTimer()
     for step in range(5):
         timer.step_ended(step)

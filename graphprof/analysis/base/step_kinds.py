@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphprof.analysis.diff.spread import spread_and_jitter
+from graphprof.analysis.base.spread import spread_and_jitter
 from graphprof.results.typical_step import Oddness, StepKind, TypicalStep
 from graphprof.trace.model import Floats, Ints, Mask
 

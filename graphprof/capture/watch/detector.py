@@ -1,0 +1,228 @@
+"""Learns a job's usual step, and finds the steps and the stretches that are slower. It reads no clock itself."""
+
+import statistics
+from collections import Counter, deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from graphprof.capture.watch.blame import ENOUGH, UNKNOWN, blame
+from graphprof.capture.watch.stacks import PROFILER, Spot
+from graphprof.capture.watch.watchdog import MOST_SPOTS, Seen
+from graphprof.common.units import MS, SECOND
+from graphprof.common.watch_log import Slow
+
+WARM_UP_STEPS = 5  # the first steps compile, capture graphs and grow the allocator's pool
+BLOCK = 16  # steps that are judged together. Their level leaves out the longest, which are judged alone
+TRIMMED = 2
+RECENT_STEPS = 64
+USUAL_BLOCKS = 16  # the usual step is fixed after so many, so that a slow creep is seen
+# A busy machine holds any process up for a few milliseconds, and the watchdog would not see where.
+MIN_EXTRA_NS = 10 * MS
+# A slow step also stands this many times further above the longest tenth than that stands above the median.
+HIGH_SPREADS = 3
+MIN_LASTING_BLOCKS, MIN_LASTING_LOSS_NS = 2, SECOND // 4
+# With a limit on the clock as the proof, a smaller slowdown is reported than `slower` asks for.
+MIN_CLOCK_CHANGE = 0.05
+RECOVERED = 0.25  # a slowdown is over once this share of it is left
+MOST_LISTED = 200
+NO_LIMIT_NS = 10 * SECOND  # until the usual step is known
+
+
+class Clock(NamedTuple):
+    mhz: float | None = None
+    throttled: bool = False
+
+
+class Timed(NamedTuple):
+    number: int
+    ns: int
+    host_ns: int
+    seen: Seen | None
+
+
+@dataclass
+class _Stretch:
+    """Blocks of steps, added up."""
+
+    opening: list[Timed] = field(default_factory=list)  # the first block
+    steps: int = 0
+    levels: list[float] = field(default_factory=list)
+    host_levels: list[float] = field(default_factory=list)
+    profile: Counter[Spot] = field(default_factory=Counter)
+    clocks: list[Clock] = field(default_factory=list)
+
+    def add(self, block: list[Timed], clock: Clock) -> None:
+        self.opening = self.opening or block
+        kept = sorted(block, key=lambda step: step.ns)[:-TRIMMED]
+        self.steps += len(kept)
+        self.levels.append(_level(block))
+        self.host_levels.append(statistics.fmean(step.host_ns for step in kept))
+        self.clocks.append(clock)
+        for step in kept:
+            if step.seen:
+                self.profile.update(dict(step.seen.likely))
+        if len(self.profile) > MOST_SPOTS:
+            self.profile = Counter(dict(self.profile.most_common(MOST_SPOTS // 2)))
+
+    @property
+    def level(self) -> float:
+        return statistics.median(self.levels)
+
+    @property
+    def a_step(self) -> dict[Spot, float]:
+        return {spot: ns / self.steps for spot, ns in self.profile.items()}
+
+
+def _level(block: list[Timed]) -> float:
+    return statistics.fmean(sorted(step.ns for step in block)[:-TRIMMED])
+
+
+class Detector:
+    """`report` is told of each slow step and slowdown. `refine` may name a cause that no stack shows."""
+
+    def __init__(
+        self, slower: float, report: Callable[[Slow], None], refine: Callable[[Spot], Spot] = lambda spot: spot
+    ) -> None:
+        self.limit_ns = NO_LIMIT_NS
+        self.usual_ns: int | None = None
+        self.slow: dict[int, Slow] = {}  # by step
+        self.slow_count = 0
+        self.clock = Clock()  # the watcher keeps it current
+        self._slower, self._report, self._refine = slower, report, refine
+        self._block: list[Timed] = []
+        self._recent: deque[int] = deque(maxlen=RECENT_STEPS)
+        self._median_ns = 0
+        self._usual, self._suspect = _Stretch(), _Stretch()
+        self._plateau = self._usual  # what the job does now: the usual stretch, or the start of a slowdown
+        self._lasting: Slow | None = None
+        self._alone: deque[tuple[int, str]] = deque(maxlen=MOST_LISTED * BLOCK)  # slow steps, and their causes
+        self._fastest_ns, self._fastest_mhz = float("inf"), 0.0
+
+    def add(self, step: Timed) -> None:
+        if step.number < WARM_UP_STEPS:
+            return
+        self._block.append(step)
+        if self._median_ns:
+            self._judge(step)
+        elif len(self._block) < BLOCK:
+            self.usual_ns = statistics.median_low(each.ns for each in self._block)
+        if len(self._block) == BLOCK:
+            block, self._block = self._block, []
+            self._judge_block(block)
+
+    def drop_block(self) -> None:
+        """Forget the steps that have not been judged together yet, since a profiler slowed some."""
+        self._block, self._suspect = [], _Stretch()
+
+    def _judge(self, step: Timed) -> None:
+        if step.ns <= self.limit_ns:
+            self._recent.append(step.ns)
+            return
+        spot = self._blame(
+            step.seen.sure if step.seen else {}, step.ns - self._median_ns, step.host_ns - self._median_ns
+        )
+        if (spot := self._refine(spot)).cause != PROFILER:
+            self._alone.append((step.number, spot.cause))
+            self._note(Slow(step.number, step.ns, self._median_ns, spot.cause, spot.where))
+
+    def _blame(self, seen: Mapping[Spot, float], extra_ns: float, host_extra_ns: float) -> Spot:
+        if host_extra_ns < ENOUGH * extra_ns:  # the host went on launching, and the GPU fell behind
+            return Spot("gpu")
+        return blame(seen, self._plateau.a_step, extra_ns)
+
+    def _note(self, slow: Slow) -> None:
+        self.slow_count += 1
+        self.slow[slow.step] = slow
+        if len(self.slow) > MOST_LISTED:
+            del self.slow[min(self.slow.values(), key=lambda each: (each.lasting, each.ns - each.usual_ns)).step]
+        self._report(slow)
+
+    def _judge_block(self, block: list[Timed]) -> None:
+        level, clock = _level(block), self.clock
+        if not self._usual.steps or level * self._slower < self._usual.level:  # warm-up was longer, or is over
+            is_first = not self._usual.steps
+            self._end_slowdown(block[0].number)
+            self._usual = self._plateau = _Stretch()
+            self._usual.add(block, clock)
+            self._fastest_ns, self._fastest_mhz = level, clock.mhz or 0
+            self._learn(block)
+            for step in block if is_first else ():
+                self._judge(step)
+        elif level >= self._slower * self._plateau.level or (self._lasting is None and self._is_held_down(level)):
+            self._suspect.add(block, clock)
+            self._judge_suspect(block)
+        else:
+            self._suspect = _Stretch()
+            if self._lasting and level - self._lasting.usual_ns <= RECOVERED * self._lasting_extra_ns:
+                self._end_slowdown(block[0].number)
+                self._learn(block)
+            if len(self._plateau.levels) < USUAL_BLOCKS:
+                self._plateau.add(block, clock)
+            self._fastest_ns, self._fastest_mhz = min(self._fastest_ns, level), max(self._fastest_mhz, clock.mhz or 0)
+            self._learn([])
+        self.usual_ns = round(self._usual.level if self._lasting is None else self._lasting.usual_ns)
+
+    @property
+    def _lasting_extra_ns(self) -> int:
+        return self._lasting.ns - self._lasting.usual_ns if self._lasting else 0
+
+    def _is_held_down(self, level: float) -> bool:
+        """NVML shows a limit late, so the first blocks under it count as usual. Hence the fastest is the measure."""
+        mhz, throttled = self.clock
+        is_lower = throttled and mhz is not None and mhz <= (1 - MIN_CLOCK_CHANGE) * self._fastest_mhz
+        return is_lower and level >= (1 + MIN_CLOCK_CHANGE) * self._fastest_ns
+
+    def _judge_suspect(self, block: list[Timed]) -> None:
+        suspect, plateau = self._suspect, self._plateau
+        by_clock = self._lasting is None and self._is_held_down(suspect.level)
+        before = self._fastest_ns if by_clock else plateau.level
+        extra = suspect.level - before
+        if len(suspect.levels) < MIN_LASTING_BLOCKS or extra * len(suspect.levels) * BLOCK < MIN_LASTING_LOSS_NS:
+            return
+        host_extra = statistics.median(suspect.host_levels) - before
+        spot = self._blame(suspect.a_step, extra, host_extra)
+        mhz = statistics.median(each.mhz or self._fastest_mhz for each in suspect.clocks)
+        # No kernel slows by more than the clock does, which bounds the clock's part.
+        if by_clock and before * (self._fastest_mhz / mhz - 1) >= ENOUGH * extra and spot.cause != "dataloader":
+            spot = Spot("throttle")
+        self._suspect = _Stretch()
+        if spot.cause == PROFILER or (spot.cause != "throttle" and suspect.level < self._slower * plateau.level):
+            return
+        first = next((step for step in suspect.opening if step.ns >= before + extra / 2), suspect.opening[0]).number
+        first = self._take_back(first, spot.cause)
+        self._end_slowdown(first)
+        usual_ns = round(self._fastest_ns if spot.cause == "throttle" else self._usual.level)
+        where = f"{self._fastest_mhz:,.0f} to {mhz:,.0f} MHz" if spot.cause == "throttle" else spot.where
+        cause = "code" if spot == UNKNOWN else spot.cause
+        self._lasting = Slow(first, round(suspect.level), usual_ns, cause, where, lasting=True)
+        self._plateau = suspect
+        self._learn(block)
+        self._note(self._lasting)
+
+    def _take_back(self, first: int, cause: str) -> int:
+        """Drops the slow steps that were the start of a slowdown, and returns the first of them."""
+        while self._alone:
+            step, its_cause = self._alone[-1]
+            if step < first and (step < first - BLOCK or its_cause != cause):
+                break
+            self.slow.pop(self._alone.pop()[0], None)
+            self.slow_count -= 1
+            first = min(first, step)
+        return first
+
+    def _end_slowdown(self, step: int) -> None:
+        if self._lasting and self._lasting.step in self.slow:
+            self.slow[self._lasting.step] = msgspec.structs.replace(self.slow[self._lasting.step], until=step)
+        self._lasting, self._plateau = None, self._usual
+
+    def _learn(self, block: list[Timed]) -> None:
+        """Sets the limit for a step alone: from this block, or with none from the recent steps."""
+        if block:
+            self._recent = deque((step.ns for step in block), maxlen=RECENT_STEPS)
+        ordered = sorted(self._recent)
+        median, high = ordered[len(ordered) // 2], ordered[len(ordered) * 9 // 10]
+        self._median_ns = max(median, 1)
+        self.limit_ns = max(round(self._slower * median), median + MIN_EXTRA_NS, high + HIGH_SPREADS * (high - median))
