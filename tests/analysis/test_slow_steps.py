@@ -63,5 +63,5 @@ def test_what_is_long_by_design_is_no_slow_step(tmp_path, extra):
 
 
 def test_a_stall_at_a_fixed_period_is_listed(tmp_path):
-    report = traced(tmp_path, lambda program, number: number % 10 == 5 and program.wait(20_000))
+    report = traced(tmp_path, lambda program, number: number % 10 == 5 and within("save_checkpoint", 20_000)(program))
     assert [each.step for each in report.traces[0].devices[0].slow_steps] == [5, 15, 25, 35]

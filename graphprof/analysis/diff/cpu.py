@@ -19,6 +19,7 @@ from graphprof.results.typical_step import TypicalStep
 from graphprof.trace.model import Notice
 
 MIN_NOISE = 0.03  # where a process's memory happens to lie moves its speed by a few percent
+UNEVEN = 1.5  # a busy machine slows some ops this much more than the median one
 MIN_UNCHANGED_OPS = 3  # for their median to speak for the machine
 
 CpuRun = Sequence[tuple[TraceReport, TypicalStep]]  # one for each profiler cycle
@@ -40,7 +41,7 @@ def judge_cpu(before: CpuRun, after: CpuRun) -> Diff:
     sides = _side(before, old), _side(after, new)
     change = new.length_ns / old.length_ns - 1
     machine = _shared_change(old, new)
-    drift = min(abs(machine), MAX_HOST_DRIFT) if machine * change > 0 else 0
+    drift = min(UNEVEN * abs(machine), MAX_HOST_DRIFT) if machine * change > 0 else 0
     noise = max(math.hypot(step_noise(pair.cycles, 0, clock_known=False), drift), MIN_NOISE)
     verdict: Verdict = "same" if abs(change) <= noise else "slower" if change > 0 else "faster"
     too_few = min(side.steps for side in sides) < MIN_STEPS
