@@ -1,9 +1,10 @@
 """What `watch` costs a step, and whether it finds planted slowdowns. Exits 1 on a missed target.
 
 python benchmarks/watch.py cost         with no GPU, the time of step(); with one, also that of a launch-bound step
-python benchmarks/watch.py find DIR     needs a CUDA GPU with a power cap, for about half a minute
+python benchmarks/watch.py find DIR [clean|faults|heat]...     needs a CUDA GPU, for about a minute
 """
 
+import itertools
 import statistics
 import sys
 import tempfile
@@ -16,19 +17,8 @@ import graphprof
 
 MOST_US_WITH_NO_GPU, MOST_SHARE = 20, 0.01
 STEP_S = 0.004
-ROUNDS, STEPS_A_ROUND = 25, 40  # short rounds in turn, since the host's own speed drifts by far more than 1%
-
-
-def launch_bound_step():
-    x = torch.ones(64, 64, device="cuda")
-
-    def step(launches):
-        for _ in range(launches):
-            x.mul_(1.0)
-
-    step(1000)
-    launches = round(1000 * STEP_S / min(seconds(lambda: step(1000)) for _ in range(5)))
-    return lambda: step(launches)
+ROUNDS, SLICES, STEPS_A_SLICE, PIECES = 8, 8, 25, 20
+LONGEST_PIECE_S = 0.002  # a longer one is a stall of the machine
 
 
 def seconds(function):
@@ -37,30 +27,47 @@ def seconds(function):
     return time.perf_counter() - began
 
 
+def interruptions(piece, after_step):
+    """How much longer a slice of steps takes than its median piece foretells. The host's own speed drifts by far more
+    than 1%, and this leaves that out."""
+    edges = [time.perf_counter()]
+    for _ in range(STEPS_A_SLICE):
+        for number in range(PIECES):
+            piece()
+            if number == PIECES - 1:
+                after_step()
+            edges.append(time.perf_counter())
+    times = [min(end - start, LONGEST_PIECE_S) for start, end in itertools.pairwise(edges)]
+    return statistics.fmean(times) / statistics.median(times) - 1
+
+
 def cost():
     with tempfile.TemporaryDirectory() as folder, graphprof.watch(folder) as watch:
         bare_us = 1e6 * seconds(lambda: [watch.step() for _ in range(200_000)]) / 200_000
     print(f"With no GPU in use, step() takes {bare_us:.1f} us (target {MOST_US_WITH_NO_GPU})")
     if not torch.cuda.is_available():
         return bare_us <= MOST_US_WITH_NO_GPU
-    step, ratios, calls = launch_bound_step(), [], []
+    x = torch.ones(64, 64, device="cuda")
+    launch_s = min(seconds(lambda: [x.mul_(1.0) for _ in range(1000)]) for _ in range(5)) / 1000
+    launches, costs, calls = range(round(STEP_S / PIECES / launch_s)), [], []
 
-    def rounds(after_step):
-        # The mean of all but the slowest tenth keeps the watchdog's cost, which falls on one step in six.
-        times = sorted(seconds(lambda: (step(), calls.append(seconds(after_step)))) for _ in range(STEPS_A_ROUND))
-        return statistics.fmean(times[: -STEPS_A_ROUND // 10])
+    def slices(after_step, count=SLICES):
+        return [interruptions(lambda: [x.mul_(1.0) for _ in launches], after_step) for _ in range(count)]
 
-    in_step = []
     for _ in range(ROUNDS):
-        before = rounds(lambda: None)
+        plain = slices(lambda: seconds(int))
         with tempfile.TemporaryDirectory() as folder, graphprof.watch(folder, max_traces=0) as watch:
-            rounds(watch.step)
-            watched = rounds(watch.step)
-            in_step += calls[-STEPS_A_ROUND:]
-        ratios.append(2 * watched / (before + rounds(lambda: None)) - 1)
-    low, share, high = statistics.quantiles(ratios)
-    print(f"With a GPU, step() takes {1e6 * statistics.fmean(in_step):.1f} us of a step of {1e3 * before:.2f} ms")
-    print(f"Watched, the step takes {share:+.2%} longer (quartiles {low:+.2%}, {high:+.2%}; target {MOST_SHARE:.0%})")
+            slices(watch.step, 4)  # until it knows the usual step, and has opened NVML
+            watched = slices(lambda: calls.append(seconds(watch.step)))
+        costs.append(statistics.fmean(watched) - statistics.fmean(plain))
+    share, error = statistics.fmean(costs), statistics.stdev(costs) / ROUNDS**0.5
+    mean_us, median_us = 1e6 * statistics.fmean(calls), 1e6 * statistics.median(calls)
+    print(
+        f"In a launch-bound step of 4 ms, step() takes {mean_us:.1f} us on average, and {median_us:.1f} at the median"
+    )
+    print(
+        f"With its threads, the watch costs {share:.2%}, with a standard error of {error:.2%} (target {MOST_SHARE:.0%})"
+    )
     return bare_us <= MOST_US_WITH_NO_GPU and share <= MOST_SHARE
 
 
@@ -72,7 +79,7 @@ class Rows(torch.utils.data.Dataset):
         return 10**6
 
     def __getitem__(self, index):
-        time.sleep(0.016 * (index >= self.slow_from))
+        time.sleep(0.024 * (index >= self.slow_from))
         return torch.zeros(8)
 
 
@@ -111,22 +118,24 @@ def heat(folder):
     return watch.report
 
 
-def find(folder):
+def find(folder, *chosen):
     wanted = {
         "clean": (lambda path: train(path, 3000), set()),
         "faults": (
-            lambda path: train(path, 2400, stalls=(400, 800, 1200), recompile_at=1500, slow_from=2000),
+            lambda path: train(path, 2000, stalls=(400, 700, 1000), recompile_at=1400, slow_from=1750),
             {("python", False), ("compile", False), ("dataloader", True)},
         ),
         "heat": (heat, {("throttle", True)}),
     }
     is_right = True
-    for name, (job, causes) in wanted.items():
+    for name in chosen or wanted:
+        job, causes = wanted[name]
         report = job(Path(folder, name))
         print(f"\n{name}\n{report}")
-        is_right &= {(each.cause, each.lasting) for each in report.watch.slow_steps} == causes
+        # Python collects garbage when it will, and that is a slow step indeed.
+        is_right &= {(each.cause, each.lasting) for each in report.watch.slow_steps if each.cause != "gc"} == causes
     return is_right
 
 
 if __name__ == "__main__":
-    sys.exit(not (cost() if sys.argv[1] == "cost" else find(sys.argv[2])))
+    sys.exit(not (cost() if sys.argv[1] == "cost" else find(*sys.argv[2:])))

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from graphprof.capture import cuda
 from graphprof.capture.profiler import owner
 from graphprof.capture.safety import warnings_relayed
+from graphprof.capture.session import termination
 
 # Time for other threads to leave the ops that they are in. Stopping under them frees memory that they write to.
 SETTLE_S = 0.05
@@ -103,6 +104,7 @@ class ManagedProfiler:
             if self.all_threads and any(thread is not threading.current_thread() for thread in _program_threads()):
                 self.mute("CPU")
                 time.sleep(SETTLE_S)
+            self._unmute_gpu()
             with around(inner):
                 if inner.use_device not in (None, "cuda"):
                     getattr(self._torch, inner.use_device).synchronize()
@@ -111,14 +113,18 @@ class ManagedProfiler:
             if self.thread is not None:  # the wait was interrupted
                 self._stop_without_waiting()
 
+    def _unmute_gpu(self) -> None:
+        """Kineto drops all of the GPU's records unless it has an open buffer at the stop. A recorded call opens one."""
+        was_muted, self._is_gpu_muted = self._is_gpu_muted, False
+        if was_muted and termination.gpu_drains():  # the toggle waits for the GPU
+            self.profile.toggle_collection_dynamic(True, [self._torch.profiler.ProfilerActivity.CUDA])
+            cuda.drain()
+
     def _stop_without_waiting(self) -> None:
         """torch would wait for this thread's GPU, which may start CUDA, break a capture or raise the job's error."""
         inner, self.thread = self.profile.profiler, None
         device, inner.use_device = inner.use_device, None
         try:
-            if self._is_gpu_muted:  # Kineto drops all of the GPU's records if it is stopped while it collects none
-                self._is_gpu_muted = False
-                self.profile.toggle_collection_dynamic(True, [self._torch.profiler.ProfilerActivity.CUDA])
             with _as_session():
                 self._base.stop_trace(self.profile)
         except BaseException:

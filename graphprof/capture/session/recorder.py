@@ -25,9 +25,6 @@ from graphprof.common.units import count
 from graphprof.common.warn import warn
 from graphprof.switches import ranks
 
-# Schedulers allow 10 to 30 s between SIGTERM and SIGKILL, and the save and the program's own handler need most of it.
-LONGEST_DRAIN_ON_TERMINATION_S = 3.0
-
 
 class Phase(enum.Enum):
     """Where graphprof's own profiler is in a cycle."""
@@ -380,7 +377,7 @@ class Recorder(owner.Listener):
             self._phase = Phase.OVERDUE
             self._explain(f"graphprof has not saved its trace yet: {why}.")
             self._profiler.end_step()
-            self._profiler.mute("CPU", *["CUDA"] * _gpu_drains())
+            self._profiler.mute("CPU", *["CUDA"] * termination.gpu_drains())
         return True
 
     def _stop_and_save(self, cycle: Cycle, urge: Urge, mid_step: bool) -> None:
@@ -392,7 +389,7 @@ class Recorder(owner.Listener):
         if phase is Phase.CANCELLED:
             self._profiler.replace_lost_trace()
         may_hang = urge is Urge.ASKED or termination.is_under_way()
-        self._profiler.stop(functools.partial(cycle.end, wait_for_gpu=not may_hang or _gpu_drains()))
+        self._profiler.stop(functools.partial(cycle.end, wait_for_gpu=not may_hang or termination.gpu_drains()))
         if phase is Phase.CANCELLED:
             self._profiler.abandon()
         elif phase is not Phase.WARMING_UP:
@@ -430,11 +427,6 @@ def _recorders() -> list[Recorder]:
 
 def _ours_runs() -> bool:
     return any(recorder._phase in (Phase.WARMING_UP, Phase.RECORDING, Phase.OVERDUE) for recorder in _recorders())
-
-
-def _gpu_drains() -> bool:
-    """For a job that is being ended, in which a collective may be waiting for a rank that has died."""
-    return not cuda.capturing() and cuda.drains_within(LONGEST_DRAIN_ON_TERMINATION_S)
 
 
 def _save_all(*, last_chance: bool) -> None:

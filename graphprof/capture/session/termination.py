@@ -13,9 +13,13 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, Protocol
 
+from graphprof.capture import cuda
 from graphprof.capture.safety import tolerated, uncompiled
 from graphprof.common.signals import TERMINATING, native_action_restorer
 from graphprof.switches.undo_log import UndoLog
+
+# Schedulers allow 10 to 30 s between SIGTERM and SIGKILL, and the save and the program's own handler need most of it.
+LONGEST_DRAIN_ON_TERMINATION_S = 3.0
 
 # Schedulers allow 10 s to two minutes between SIGTERM and SIGKILL. A job that outlives that is not being ended.
 GRACE_S = 120.0
@@ -107,3 +111,8 @@ def disarm() -> None:
 
 def _signals() -> tuple[int, ...]:
     return TERMINATING if threading.current_thread() is threading.main_thread() else ()
+
+
+def gpu_drains() -> bool:
+    """For a job that is being ended, in which a collective may be waiting for a rank that has died."""
+    return not cuda.capturing() and cuda.drains_within(LONGEST_DRAIN_ON_TERMINATION_S)

@@ -19,8 +19,9 @@ BLOCK = 16  # steps that are judged together. Their level leaves out the longest
 TRIMMED = 2
 RECENT_STEPS = 64
 USUAL_BLOCKS = 16  # the usual step is fixed after so many, so that a slow creep is seen
-# A busy machine holds any process up for a few milliseconds, and the watchdog would not see where.
-MIN_EXTRA_NS = 10 * MS
+# A busy machine holds any process up for some milliseconds. A longer delay counts if its cause was seen, and one
+# that outlasts the watchdog's period counts in any case.
+MIN_EXTRA_NS, MIN_UNEXPLAINED_NS = 10 * MS, 50 * MS
 # A slow step also stands this many times further above the longest tenth than that stands above the median.
 HIGH_SPREADS = 3
 MIN_LASTING_BLOCKS, MIN_LASTING_LOSS_NS = 2, SECOND // 4
@@ -124,7 +125,8 @@ class Detector:
         spot = self._blame(
             step.seen.sure if step.seen else {}, step.ns - self._median_ns, step.host_ns - self._median_ns
         )
-        if (spot := self._refine(spot)).cause != PROFILER:
+        spot = self._refine(spot)
+        if spot.cause != PROFILER and (spot != UNKNOWN or step.ns - self._median_ns >= MIN_UNEXPLAINED_NS):
             self._alone.append((step.number, spot.cause))
             self._note(Slow(step.number, step.ns, self._median_ns, spot.cause, spot.where))
 

@@ -12,8 +12,8 @@ from graphprof.common.watch_log import Slow, Traced
 if TYPE_CHECKING:
     from graphprof.capture.session.recorder import Recorder
 
-# The slow step and two on each side, which are enough for the analysis to tell it from the usual one.
-TRACED_STEPS = 5
+# The slow step and three on each side, which are enough for the analysis to tell it from the usual one.
+TRACED_STEPS = 7
 # Slow steps that lie closer together may be the start of a slowdown, which is then traced as that.
 MIN_RECURRING_STEPS = 4 * BLOCK
 MOST_KINDS = 256  # of slow steps that are remembered, in case that they recur

@@ -23,7 +23,7 @@ from graphprof.switches.switch_set import patch_on_import
 from graphprof.switches.undo_log import UndoLog
 
 # Each sample takes the interpreter's lock from the job for some tens of microseconds.
-PERIOD_NS, OVERDUE_PERIOD_NS = 25 * MS, 4 * MS
+PERIOD_NS, OVERDUE_PERIOD_NS = 40 * MS, 4 * MS
 # The stack of a step goes to disk once it is this much overdue, in case that it never ends.
 HANG_NS = SECOND
 MIN_TIMED_NS = MS // 2  # a shorter wait explains no slowdown

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,13 +17,13 @@ from graphprof.capture.nvml import Gpu
 from graphprof.capture.profiler import presence
 from graphprof.capture.safety import tolerated
 from graphprof.capture.session.naming import file_stem
-from graphprof.capture.session.step_timer import StepTimer
 from graphprof.capture.session.ticker import Ticker
-from graphprof.capture.watch.detector import BLOCK, Clock, Detector, Timed
+from graphprof.capture.watch.detector import Clock, Detector, Timed
 from graphprof.capture.watch.series import Series
 from graphprof.capture.watch.stacks import PROFILER, Spot
 from graphprof.capture.watch.triggers import Triggers, kind_of
-from graphprof.capture.watch.watchdog import MOST_WAITING_STEPS, OpenStep, Watchdog
+from graphprof.capture.watch.watchdog import OpenStep, Watchdog
+from graphprof.capture.watch.windows import Windows
 from graphprof.common.files import staged
 from graphprof.common.units import SECOND
 from graphprof.common.warn import warn
@@ -32,11 +33,12 @@ from graphprof.switches.imports import imported
 
 SLOWER = 1.5  # a host-bound step drifts by less than this with nothing changed
 MAX_TRACES = 5
-TICK_S = 0.1  # NVML refreshes no faster
+TICK_S = 0.25  # each reading of the clock takes the interpreter's lock from the job a few times
 # The log is written whole, so a kill loses at most this much of it. News is written sooner.
 WRITE_NS, NEWS_WRITE_NS = 5 * SECOND, SECOND // 2
 SETTLING_STEPS = 2  # after a trace, in which the GPU's queue fills again
-RETRIES_NS = SECOND  # between readings of the allocator's counter, which take about 100 us
+RETRIES_NS = 5 * SECOND  # between readings of the allocator's counters, which are slow to gather
+LAST_EVENT_S = 0.002  # an idle GPU passes an event well within this. A busy one is not waited for
 
 
 class Watcher:
@@ -51,23 +53,23 @@ class Watcher:
     ) -> None:
         self.path = folder / f"{file_stem()}{SUFFIX}"
         self.is_open = True
-        self._on_slow, self._pid, self._start_ns = on_slow, os.getpid(), time.time_ns()
-        self._number = self._judged_from = 0
-        self._timer, self._series = StepTimer(MOST_WAITING_STEPS), Series()
+        self._on_slow, self._start_ns = on_slow, time.time_ns()
+        self._number, self._unjudged = 0, range(0)  # the steps that a profiler slowed
+        self._windows, self._series = Windows(), Series()
         self._detector = Detector(slower, self._found, self._refine)
         self._triggers = Triggers(folder, max_traces)
         self._gpu: Gpu | None = None
-        self._on_gpu = self._has_news = self._could_not_write = False
+        self._has_news = self._could_not_write = False
         self._retries, self._retries_ns, self._retries_are_usual = 0, 0, False
         self._written_ns, self._writing = 0, threading.Lock()
-        self._timer.step_ended(-1)
         first = OpenStep(0, time.perf_counter_ns(), threading.get_ident(), False)
         self._watchdog = Watchdog(first, self._detector.limit_ns)
         self._ticker = Ticker("keep the watch's log", TICK_S, self._tick)
         atexit.register(self.close)
+        _watchers.add(self)
 
     def step(self) -> None:
-        if not self.is_open or os.getpid() != self._pid:
+        if not self.is_open:
             return
         try:
             self._step()
@@ -76,56 +78,58 @@ class Watcher:
             warn(f"graphprof has stopped watching: {str(error) or type(error).__name__}. The job goes on.")
 
     def _step(self) -> None:
-        number, triggers, watchdog = self._number, self._triggers, self._watchdog
+        number, triggers, windows = self._number, self._triggers, self._windows
         self._number = number + 1
         if triggers.is_tracing:
             triggers.step(number)
-            self._judged_from = number + 1 + SETTLING_STEPS
-        self._timer.step_ended(number)
+            self._unjudged = range(self._unjudged.start, number + 1 + SETTLING_STEPS)
         now = time.perf_counter_ns()
-        watchdog.step = OpenStep(number + 1, now, threading.get_ident(), self._on_gpu)
-        if self._on_gpu and cuda.capturing():
+        self._watchdog.step = OpenStep(number + 1, now, threading.get_ident(), windows.is_on_gpu)
+        if windows.add(now) or 0 <= triggers.next_step <= number + 1:
+            self._end_window(now)
+
+    def _end_window(self, now: int) -> None:
+        if cuda.capturing():  # reading an event would break the capture
             return
+        triggers = self._triggers
+        self._windows.close(self._detector.usual_ns)
         self._judge_finished()
-        if self._on_gpu and now - self._retries_ns > RETRIES_NS:
+        if self._windows.is_on_gpu and now - self._retries_ns > RETRIES_NS:
             self._retries_ns, self._retries_are_usual = now, self._retried()
         if 0 <= triggers.next_step <= self._number and not triggers.is_tracing:
             with tolerated("trace a slow step"):
                 triggers.begin(self._number)
             if triggers.is_tracing:
-                self._judged_from = self._number  # the steps that the GPU has yet to finish wait for the profiler too
-                self._detector.drop_block()
+                self._unjudged = range(self._number, self._number + 1)
 
     def _judge_finished(self) -> None:
         detector = self._detector
-        for number, host_ns, gpu_ns in self._timer.finished():
-            self._on_gpu = gpu_ns is not None
+        if _is_profiled() and not self._triggers.is_tracing:
+            self._unjudged = range(self._number + 1)
+        for number, ns, host_ns in self._windows.finished():
             seen = self._watchdog.take(number)
-            if number < self._judged_from:
-                continue
-            if not number % BLOCK:
-                self._watchdog.limit_ns = detector.limit_ns
-                if _is_profiled():
-                    detector.drop_block()
-            # The GPU's time is the job's. A host that was ahead of it may pause at no cost.
-            ns = host_ns if gpu_ns is None else gpu_ns
-            self._series.add(number, ns, detector.clock)
-            detector.add(Timed(number, ns, host_ns, seen))
+            if number in self._unjudged:
+                detector.drop_block()
+            else:
+                self._series.add(number, ns, detector.clock)
+                detector.add(Timed(number, ns, host_ns, seen))
+        self._watchdog.limit_ns = detector.limit_ns
 
     def close(self) -> None:
-        if not self.is_open or os.getpid() != self._pid:
+        if not self.is_open:
             return
         self.is_open = False
         atexit.unregister(self.close)
         self._watchdog.stop()
-        has_stopped = self._ticker.stop()
         with tolerated("end the watch's trace"):
             self._triggers.end(self._number)
         with tolerated("judge the last steps"):
             if not cuda.capturing():
+                self._windows.close(None)
+                time.sleep(LAST_EVENT_S * self._windows.is_on_gpu)
                 self._judge_finished()
             self._series.close(self._detector.clock)
-        if self._gpu and has_stopped:
+        if self._ticker.stop() and self._gpu:
             self._gpu.close()
         self.write()
 
@@ -142,10 +146,8 @@ class Watcher:
             self._watchdog.add_timed(Spot(PROFILER), time.perf_counter_ns() - began_ns)
 
     def _refine(self, spot: Spot) -> Spot:
-        if _is_profiled():
-            return Spot(PROFILER)
         # Out of memory, the allocator waits for the GPU and gives its cache back, inside whichever op asked.
-        retried = self._on_gpu and self._retried() and not self._retries_are_usual
+        retried = self._windows.is_on_gpu and self._retried() and not self._retries_are_usual
         return (
             spot._replace(cause="allocator") if retried and spot.cause in ("python", "ops", "gpu", "unknown") else spot
         )
@@ -202,6 +204,19 @@ class Watcher:
             traces=tuple(self._triggers.traces),
             overdue=self._watchdog.overdue,
         )
+
+
+_watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
+
+
+def _disown() -> None:
+    """A forked child has none of the threads, and must not write its parent's log."""
+    for watcher in _watchers:
+        watcher.is_open = False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown)
 
 
 def _is_profiled() -> bool:

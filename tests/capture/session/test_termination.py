@@ -133,7 +133,7 @@ def test_the_signal_is_left_alone_while_there_is_nothing_to_lose(tmp_path):
 def test_a_gpu_that_never_finishes_does_not_hold_the_job_up(tmp_path, handled, monkeypatch):
     never = threading.Event()
     monkeypatch.setattr(cuda, "synchronize", lambda: never.wait(60))
-    monkeypatch.setattr("graphprof.capture.session.recorder.LONGEST_DRAIN_ON_TERMINATION_S", 0.05)
+    monkeypatch.setattr("graphprof.capture.session.termination.LONGEST_DRAIN_ON_TERMINATION_S", 0.05)
     began = time.monotonic()
     with graphprof.session(tmp_path):
         signal.raise_signal(signal.SIGTERM)

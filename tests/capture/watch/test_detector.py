@@ -11,6 +11,7 @@ from graphprof.capture.watch.series import MOST_POINTS, Series
 from graphprof.capture.watch.stacks import PROFILER, Spot
 from graphprof.capture.watch.triggers import Triggers
 from graphprof.capture.watch.watchdog import Seen
+from graphprof.capture.watch.windows import Windows
 from graphprof.common.watch_log import Slow
 
 MS = 1_000_000
@@ -58,7 +59,7 @@ def test_what_was_timed_is_the_cause(spot):
 
 def test_extra_time_in_many_places_has_no_cause_and_a_profilers_is_dropped():
     places = [Spot("python", "train.py", f"f{i}", i) for i in range(5)]
-    assert found(99, lambda n: dict.fromkeys(places, 1 + 9 * (n == 40))) == [(40, "unknown", "", False)]
+    assert found(99, lambda n: dict.fromkeys(places, 1 + 19 * (n == 40))) == [(40, "unknown", "", False)]
     assert found(99, lambda n: {FORWARD: 4, Spot(PROFILER): 90 * (n == 40)}) == []
 
 
@@ -108,4 +109,34 @@ def test_a_step_that_recurs_is_traced_where_it_next_comes(tmp_path):
     triggers.consider(Slow(100, 9, 1, "python"), 101)
     assert triggers.next_step == -1
     triggers.consider(Slow(300, 9, 1, "python"), 301)
-    assert triggers.next_step == 497  # one step of warm-up, and two before step 500
+    assert triggers.next_step == 496  # one step of warm-up, and three before step 500
+
+
+def test_a_short_delay_with_no_cause_is_the_machines():
+    detector = Detector(1.5, lambda _: None)
+    for number in range(99):
+        ns = {40: 20, 60: 90}.get(number, 4) * MS
+        detector.add(Timed(number, ns, ns, None))
+    assert [(each.step, each.cause) for each in detector.slow.values()] == [(60, "unknown")]
+
+
+@pytest.mark.parametrize(
+    ("host", "gpu", "lengths"),
+    [
+        ([4, 4, 40, 4], 52, [4, 4, 40, 4]),  # the host sets the pace
+        ([1, 1, 1, 1], 16, [4, 4, 4, 4]),  # it runs ahead
+        ([1, 1, 1, 200], 16, [4, 4, 4, 4]),  # and then waits for the GPU
+        ([1, 1, 1, 13], 16, [4, 4, 4, 4]),  # as it may in every window
+        ([1, 70, 1, 1], 56, [4, 44, 4, 4]),  # a stall costs what its lead does not cover
+    ],
+)
+def test_the_gpus_time_for_a_window_is_shared_among_its_steps(host, gpu, lengths):
+    windows = Windows()
+    windows.lengths([4 * MS] * 4, 16 * MS)
+    assert windows.lengths([ms * MS for ms in host], gpu * MS) == [ms * MS for ms in lengths]
+
+
+def test_a_slower_gpu_behind_a_host_that_runs_ahead_slows_every_step():
+    windows = Windows()
+    shared = [windows.lengths([MS] * 4, ms * MS) for ms in (16, 40, 40, 40)]
+    assert shared[2] == shared[3] == [10 * MS] * 4

@@ -82,9 +82,9 @@ def test_a_step_that_recurs_is_traced_and_the_trace_is_no_slow_step(tmp_path):
     watch = job(tmp_path, 400, dict.fromkeys([100, 200, 300], flush_metrics), max_traces=1)
     report = watch.report
     (traced,), (trace,) = report.watch.traces, report.traces
-    assert (traced.step, traced.steps, slow(watch, 100).trace) == (298, 5, trace.path)
-    assert trace.cpu.slow_steps[0].step == 2 and "flush_metrics" in trace.cpu.slow_steps[0].where
-    assert not [each for each in report.watch.slow_steps if 297 <= each.step <= 304]
+    assert (traced.step, traced.steps, slow(watch, 100).trace) == (297, 7, trace.path)
+    assert trace.cpu.slow_steps[0].step == 3 and "flush_metrics" in trace.cpu.slow_steps[0].where
+    assert not [each for each in report.watch.slow_steps if 296 <= each.step <= 305]
     assert "against the usual" in str(report) and graphprof.analyze(report.watch.processes[0].path) == report
 
 
@@ -249,7 +249,10 @@ def test_the_gpus_own_time_is_seen_with_no_sync_and_a_capture_is_unharmed(tmp_pa
             watch.step()
         graph.replay()
         assert x[0].item() == 2
-    assert slow(watch, 50).cause == "gpu" and any(point.mhz for point in watch.report.watch.series)
+        time.sleep(0.3)
+        watch.step()
+    (found,) = [each for each in watch.report.watch.slow_steps if each.cause == "gpu" and abs(each.step - 50) < 16]
+    assert found.ns > 50_000_000 and any(point.mhz for point in watch.report.watch.series)
 
 
 @pytest.mark.gpu
