@@ -1,6 +1,7 @@
 """Drives graphprof's pages in a real browser."""
 
 import contextlib
+import shutil
 import socket
 import subprocess
 import time
@@ -13,6 +14,11 @@ import pytest
 
 PERFETTO = "https://ui.perfetto.dev"
 PATIENCE_MS = 90_000
+
+
+def chromium():
+    """The one on the PATH, if any."""
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
 
 class Tab:

@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from browsing import Tab
+from browsing import Tab, chromium
 from drawn import hostile_trace
 
 import graphprof
@@ -13,7 +13,7 @@ def browser():
     """Not for the whole session: while Playwright runs, its event loop keeps other tests from starting one."""
     api = pytest.importorskip("playwright.sync_api")
     with api.sync_playwright() as playwright:
-        program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+        program = chromium()
         if not program and not shutil.which(playwright.chromium.executable_path):
             pytest.skip("needs Chromium on the PATH, or `playwright install chromium`")
         yield playwright.chromium.launch(executable_path=program)

@@ -1,5 +1,6 @@
 """`%load_ext graphprof`, which adds the `%%graphprof` cell magic."""
 
+import argparse
 import ast
 import contextlib
 import inspect
@@ -8,18 +9,27 @@ import shlex
 import tempfile
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
-from IPython.core.magic_arguments import MagicArgumentParser
 from IPython.display import display
 
 from graphprof.api.session import Session, session
 from graphprof.common.errors import GraphprofError
 from graphprof.results.report import Report
 
-_PARSER = MagicArgumentParser(
-    "%%graphprof", description="Profile the cell with CUDA graph replay off, and show the report. It is then in `_`."
+
+class _Parser(argparse.ArgumentParser):
+    """Not IPython's own parser, which writes its help in reStructuredText."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{self.prog}: {message}")
+
+
+_PARSER = _Parser(
+    "%%graphprof",
+    description="Profile the cell with CUDA graph replay off, and show the report. It is then in `_`.",
+    add_help=False,
 )
 _PARSER.add_argument("-h", "--help", action="store_true", help="show this text, and run nothing")
 _PARSER.add_argument("-o", "--output", default="graphprof_traces", metavar="FOLDER", help="where the trace is saved")
@@ -47,10 +57,9 @@ def load_ipython_extension(ipython: Any) -> None:
         line, cell = ast.literal_eval("(" + lines[0].removeprefix(_MAGIC_CALL))
         if {"-h", "--help"} & set(line.split()):  # IPython refuses a cell magic with no body, so it gets one
             return [f"{_MAGIC_CALL}'--help', 'pass')\n"]
-        try:
-            ast.parse(source := _source(ipython, cell))
-        except SyntaxError:  # nothing would run, and IPython reports it best on the bare cell
-            return source.splitlines(keepends=True)
+        # A syntax error is raised here, before anything runs, since only then does IPython show it without our frames.
+        source = _source(ipython, cell)
+        _compiled(ipython, source, ipython.compile.cache(source, ipython.execution_count))
         return ["await " + lines[0]] if _awaits(ipython, cell) else lines
 
     graphprof.__doc__ = _PARSER.format_help()
@@ -62,12 +71,27 @@ def _options(line: str) -> dict[str, Any]:
     try:
         return vars(_PARSER.parse_args(shlex.split(line, comments=True)))
     except ValueError as error:
-        raise UsageError(f"%%graphprof: {error}") from None
+        _PARSER.error(str(error))
 
 
 def _source(ipython: Any, cell: str) -> str:
     """The cell as plain Python. A comment stands for the magic's own line, so that line numbers stay right."""
-    return "# %%graphprof\n" + ipython.transform_cell(cell)
+    try:
+        return "# %%graphprof\n" + ipython.transform_cell(cell)
+    except SyntaxError as error:  # from the tokenizer
+        error.lineno = error.lineno and error.lineno + 1
+        raise
+
+
+def _compiled(ipython: Any, source: str, filename: str) -> list[CodeType]:
+    """The statements, and apart from them a last expression, whose value is wanted."""
+    compiler = ipython.compile
+    tree = ipython.transform_ast(compiler.ast_parse(source, filename))
+    parts = [(tree, "exec")]
+    if tree.body and isinstance(tree.body[-1], ast.Expr):
+        parts.append((ast.Expression(tree.body.pop().value), "eval"))
+    with compiler.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if ipython.autoawait else 0):
+        return [compiler(part, filename, mode) for part, mode in parts]
 
 
 def _awaits(ipython: Any, cell: str) -> bool:
@@ -81,7 +105,7 @@ class _Cell:
         self._ipython, self._recording = ipython, recording
         source = _source(ipython, text)
         self._filename = ipython.compile.cache(source, ipython.displayhook.prompt_count)
-        self._blocks = self._compiled(source)
+        self._blocks = _compiled(ipython, source, self._filename)
         self._quiet = ipython.displayhook.semicolon_at_end_of_expression(source)
 
     def run(self) -> Report:
@@ -99,16 +123,6 @@ class _Cell:
                 if block.co_flags & inspect.CO_COROUTINE:
                     value = await value
         return self._finish(value)
-
-    def _compiled(self, source: str) -> list[CodeType]:
-        """The statements, and apart from them a last expression, whose value is wanted."""
-        compiler = self._ipython.compile
-        tree = self._ipython.transform_ast(compiler.ast_parse(source, self._filename))
-        parts = [(tree, "exec")]
-        if tree.body and isinstance(tree.body[-1], ast.Expr):
-            parts.append((ast.Expression(tree.body.pop().value), "eval"))
-        with compiler.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if self._ipython.autoawait else 0):
-            return [compiler(part, self._filename, mode) for part, mode in parts]
 
     def _finish(self, value: object) -> Report:
         """The value is shown only now, because printing a tensor copies it from the GPU, which the trace would hold."""

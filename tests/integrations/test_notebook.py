@@ -3,8 +3,11 @@
 import json
 import os
 import re
+import shutil
 import sys
+import textwrap
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from browsing import Timeline, free_port, serving
@@ -60,6 +63,8 @@ def lab(two_results, tmp_path_factory):
     nbformat().write(trusted, top / "trusted.ipynb")
     (top / "data").mkdir()
     nbformat().sign.NotebookNotary(data_dir=str(top / "data")).sign(nbformat().read(top / "trusted.ipynb", 4))
+    for name in ("left", "right", "asking"):  # a signature is of the content, so the copies are trusted too
+        shutil.copy(top / "trusted.ipynb", top / f"{name}.ipynb")
     url = f"http://127.0.0.1:{(port := free_port())}/lab"
     flags = [
         *(f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--allow-root", f"--ServerApp.root_dir={top}"),
@@ -123,6 +128,55 @@ def test_a_report_leaves_the_wheel_and_saving_to_jupyterlab(lab, new_tab):
     page.wait_for_timeout(500)
 
 
+def saved_by(page, act):
+    """The name of the notebook that JupyterLab writes after `act`."""
+    with page.expect_response(lambda reply: reply.request.method == "PUT" and ".ipynb" in reply.url) as saving:
+        act()
+    return Path(urlsplit(saving.value.url).path).stem
+
+
+def check_the_keys_still_pan(page, timeline):
+    """In JupyterLab's hands, D twice deletes a cell."""
+    page.wait_for_timeout(1000)  # for whatever the save has yet to do to the focus
+    start = timeline.view()[0]
+    for key in "wdd":
+        page.keyboard.press(key)
+    assert timeline.view()[0] > start + timeline.length() / 2
+    assert page.evaluate("jupyterapp.shell.currentWidget.model.cells.length") == 2
+
+
+def test_saving_from_a_report_saves_its_own_notebook_and_keeps_the_focus(lab, new_tab):
+    page = new_tab(lab("left"), viewport={"width": 1900, "height": 1200}).page
+    page.goto(lab("left"))
+    frames = page.locator(".jp-NotebookPanel").first.frame_locator("iframe[title=graphprof]")
+    timeline = Timeline(page, frames.first)
+    opening = "jupyterapp.commands.execute('docmanager:open', {path: 'right.ipynb', options: {mode: 'split-right'}})"
+    page.evaluate(f"{opening}.then(() => null)")
+    other = page.locator(".jp-NotebookPanel").last
+    Timeline(page, other.frame_locator("iframe[title=graphprof]").first)
+
+    for save in (
+        lambda: page.keyboard.press("Control+s"),
+        lambda: page.evaluate("jupyterapp.commands.execute('docmanager:save')"),  # as the File menu does
+    ):
+        other.locator(".jp-InputPrompt").first.click()
+        timeline.select("Stream 7", sum(timeline.view()) / 2)
+        page.wait_for_function("jupyterapp.shell.currentWidget.context.path === 'left.ipynb'")
+        assert saved_by(page, save) == "left"
+        check_the_keys_still_pan(page, timeline)
+
+
+def test_the_focus_returns_to_a_report_after_a_dialog_of_saving(lab, new_tab):
+    page = new_tab(lab("asking"), viewport={"width": 1400, "height": 1200}).page
+    page.goto(lab("asking"))
+    timeline = Timeline(page, page.frame_locator("iframe[title=graphprof]").first)
+    timeline.select("Stream 7", 6e6)
+    page.keyboard.press("Control+Shift+s")
+    page.locator(".jp-Dialog-body input").fill("named.ipynb")
+    assert saved_by(page, lambda: page.keyboard.press("Enter")) == "named"
+    check_the_keys_still_pan(page, timeline)
+
+
 def test_jupyterlab_shows_picture_and_text_in_an_untrusted_one(lab, new_tab):
     page = new_tab(lab("untrusted")).page
     page.goto(lab("untrusted"))
@@ -142,6 +196,11 @@ def test_outputs_survive_nbconvert(two_results, new_tab, tmp_path):
     check_both_are_live(page)
 
 
+def places_in(error):
+    """The frames that a cell's error shows."""
+    return re.findall(r"^ *((?:Cell|File) .*)", re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback)), re.MULTILINE)
+
+
 def test_the_magic_profiles_a_cell(tmp_path):
     pytest.importorskip("torch")
     notebook = of_cells(
@@ -154,21 +213,59 @@ def test_the_magic_profiles_a_cell(tmp_path):
         "%%graphprof\nimport asyncio\nword = await asyncio.sleep(0, 'slept')\nawait asyncio.sleep(0, word.upper())",
         "%%graphprof --help",
         "%%graphprof\n'not shown';",
-        "%%graphprof\nx = (1 +",
     )
-    _, profiled, after, failed, misused, last, awaited, helped, quiet, unparsed = (
+    _, profiled, after, failed, misused, last, awaited, helped, quiet = (
         cell.outputs for cell in executed(notebook, tmp_path, allow_errors=True).cells
     )
     assert len(frames(notebook)) == 3 and after[0].text == "Report 3 0 None\n"
     assert "aten::sum" in graphprof.analyze(tmp_path / "my traces")._evidence[0].trace.names
     assert failed[-1].ename == "ZeroDivisionError" and "--nonsense" in json.dumps(misused)
     assert last[0].text == "None False\n"
-    frames_shown = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(failed[-1].traceback))
-    assert re.findall(r"^(?:Cell|File) .*", frames_shown, re.MULTILINE) == ["Cell In[4], line 2"]
+    assert places_in(failed[-1]) == ["Cell In[4], line 2"]
     assert [output.output_type for output in (*profiled, *quiet)] == ["execute_result"] * 2  # and nothing on stderr
     assert awaited[0].data["text/plain"] == "'SLEPT'" and "<iframe" in awaited[1].data["text/html"]
-    assert unparsed[-1].ename == "SyntaxError" and "ipython.py" not in "".join(unparsed[-1].traceback)
     assert [output.name for output in helped] == ["stdout"] and "--with-stack" in helped[0].text
+    assert helped[0].text.startswith("usage: %%graphprof [-h]")
+
+
+def test_a_syntax_error_shows_the_cells_line_alone_and_nothing_runs(tmp_path):
+    # One each of the parser, the compiler and the tokenizer.
+    mistakes = ["x = (1 +", "return 1", "if ran:\n    x = 1\n  y = 2"]
+    cells = [f"%%graphprof\nran = True\n{mistake}" for mistake in mistakes]
+    notebook = executed(of_cells("%load_ext graphprof", *cells, "print('ran' in dir())"), tmp_path, allow_errors=True)
+    *errors, after = (cell.outputs[0] for cell in notebook.cells[1:])
+    assert [places_in(error) for error in errors] == [
+        ["Cell In[2], line 3"],
+        ["Cell In[3], line 3"],
+        ["File <tokenize>:5"],
+    ]
+    assert after.text == "False\n" and not list(tmp_path.iterdir())
+
+
+@pytest.mark.gpu
+def test_the_magic_names_the_kernels_of_a_compiled_step_unless_replay_is_left_on(tmp_path):
+    prepare = """
+        %load_ext graphprof
+        import torch
+        weight = torch.randn(1024, 1024, device="cuda", dtype=torch.bfloat16)
+        step = torch.compile(lambda x: (x @ x).relu(), backend="cudagraphs")
+        def run():
+            for _ in range(5):
+                torch.compiler.cudagraph_mark_step_begin()
+                step(weight)
+        run()
+    """
+    describe = """
+        (gpu,) = _.traces[0].devices
+        print(gpu.graphs.launches > 0, any(op.name == "aten::mm" and op.tflops for op in gpu.ops))
+    """
+    prepare, describe = map(textwrap.dedent, (prepare, describe))
+    notebook = of_cells(
+        prepare, "%%graphprof --record-shapes\nrun()", describe, "%%graphprof --graphs\nrun()", describe
+    )
+    _, eager, of_eager, _, of_graphed = (cell.outputs for cell in executed(notebook, tmp_path).cells)
+    assert of_eager[0].text == "False True\n" and of_graphed[0].text.startswith("True")
+    assert len(frames(notebook)) == 2 and "GPU 0" in eager[-1].data["text/plain"]
 
 
 def test_every_result_has_text_and_a_picture(comparison):

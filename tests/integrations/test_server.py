@@ -5,6 +5,7 @@ import json
 import os
 import re
 import select
+import shlex
 import signal
 import socket
 import subprocess
@@ -13,7 +14,7 @@ import threading
 from urllib.parse import urlsplit
 
 import pytest
-from browsing import Tab, Timeline, fetch, query, serve_perfetto
+from browsing import PATIENCE_MS, Tab, Timeline, chromium, fetch, query, serve_perfetto
 from drawn import job
 
 import graphprof
@@ -46,6 +47,26 @@ def test_it_serves_only_its_own_routes_and_only_by_a_loopback_name(server):
         assert fetch(server + route)[0] == 404
     for host in ("example.invalid", "127.0.0.1.example.invalid", ""):
         assert fetch(server, Host=host)[0] == fetch(server + "export/0", Host=host)[0] == 403
+
+
+def test_the_command_starts_a_browser_that_draws_the_report(browser, samples, whitespace, tmp_path):
+    flags = [
+        *("--headless", "--no-sandbox", f"--user-data-dir={tmp_path / 'profile'}", "--no-proxy-server"),
+        *("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--virtual-time-budget=30000", "--dump-dom"),
+    ]
+    # The browser prints the page as it has drawn it, to the output that it inherits.
+    environment = {
+        **os.environ,
+        "BROWSER": shlex.join([chromium() or browser.browser_type.executable_path, *flags, "%s"]),
+    }
+    command = [sys.executable, "-m", "graphprof", "view", samples / "quadrants-graph.json.gz"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+        watchdog = threading.Timer(PATIENCE_MS / 1000, process.terminate)
+        watchdog.start()
+        drawn = next((line for line in process.stdout if 'class="timeline"' in line), "")
+        watchdog.cancel()
+        process.terminate()
+    assert f"<h1>{whitespace.traces[0].headline}</h1>" in drawn and '<canvas class="lanes"' in drawn
 
 
 def test_any_rank_is_drawn_on_demand(new_tab, tmp_path):

@@ -17,11 +17,14 @@ const listen = ({ source, data }) => {
     frame.style.height = `${data.graphprofHeight}px`;
     frame.previousElementSibling.style.display = "none";
   }
-  // Keys pressed in a frame never reach the notebook, so the one that saves it is pressed again here.
+  // Focus inside a frame raises no event outside it, so JupyterLab would go on taking another notebook for the open one.
+  if (data?.graphprofFocus || data?.graphprofSave) frame.dispatchEvent(new FocusEvent("focus"));
+  // Keys pressed in a frame never reach the page, so the one that saves is pressed again. It is pressed on the body:
+  // a notebook that sees a key takes the focus, and the next keys that were meant for the report would edit its cells.
   if (data?.graphprofSave) {
     const { ctrlKey, metaKey, shiftKey } = data.graphprofSave;
     const press = { key: "s", code: "KeyS", keyCode: 83, ctrlKey, metaKey, shiftKey, bubbles: true, cancelable: true };
-    if (ctrlKey || metaKey) frame.dispatchEvent(new KeyboardEvent("keydown", press));
+    if (ctrlKey || metaKey) document.body.dispatchEvent(new KeyboardEvent("keydown", press));
   }
 };
 // Jupyter and VS Code both change an attribute of the body when their theme changes, and their colours soon after.

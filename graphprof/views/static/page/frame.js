@@ -19,6 +19,7 @@ function followParent() {
   });
   if (!inNotebook) return;
   addEventListener("pointerdown", () => document.body.classList.add("clicked"));
+  addEventListener("focus", () => tellParent({ graphprofFocus: true }));
   addEventListener("blur", () => document.body.classList.remove("clicked"));
   addEventListener("keydown", (event) => {
     if (event.key.toLowerCase() !== "s" || !(event.ctrlKey || event.metaKey) || event.altKey) return;
