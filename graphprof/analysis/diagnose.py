@@ -18,6 +18,7 @@ from graphprof.analysis.idle.gaps import Waits, assign_causes, split_at_launch
 from graphprof.analysis.idle.host_gaps import HostGaps
 from graphprof.analysis.throttling.clock import Throttling, judge_clock
 from graphprof.analysis.throttling.drift import Drift, find_drift
+from graphprof.analysis.throttling.samples import NVML_LAG_NS
 from graphprof.analysis.throttling.sharing import Sharing, find_sharing
 from graphprof.common.bundle import bundle
 from graphprof.results.evidence import DeviceEvidence, Evidence
@@ -115,6 +116,7 @@ def _device_evidence(found: DeviceDiagnosis) -> DeviceEvidence:
         slowdown_time=drift.time[shown],
         slowdown=drift.curve[shown],
         clock=device.trace.clocks.get(device.id),
+        clock_lag_ns=NVML_LAG_NS,
         probe=found.throttling.probe,
         replayed=device.own(device.origins.replayed),
         rates=found.kernels.rates,

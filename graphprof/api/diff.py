@@ -1,6 +1,8 @@
 """graphprof.diff: did a change help, at equal clock?"""
 
+import functools
 import gc
+import os
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +15,9 @@ from graphprof.api.inputs.examine import LOG_NOT_APPLIED, Request, is_large
 from graphprof.api.inputs.gather import gather
 from graphprof.api.inputs.latest_run import left_out_message
 from graphprof.api.inputs.selection import BetweenArgument, StepsArgument
+from graphprof.api.inputs.timelines import read_again
 from graphprof.common.errors import GraphprofError, InputError
-from graphprof.results.diff import Diff
+from graphprof.results.diff import Diff, DiffSide
 from graphprof.results.report import Failure, Report
 from graphprof.trace.files.source import Progress
 from graphprof.trace.model import Notice
@@ -65,7 +68,18 @@ def compare_runs(before: Any, after: Any, request: Request, progress: Progress |
         Notice("several_runs", f"{side}: {left_out_message(each.left_out)}") for side, each in sides if each.left_out
     ]
     inputs = [each.path for each in traces + list(errors)] + [path for each in reports for path in each.left_out]
-    return replace(result, errors=tuple(errors), warnings=(*reused, *warnings)), inputs
+    drawn = tuple(_of_side(report, side, request) for report, side in zip(reports, result.sides, strict=True))
+    return replace(result, errors=tuple(errors), warnings=(*reused, *warnings), _reports=drawn), inputs
+
+
+def _of_side(report: Report, side: DiffSide, request: Request) -> Report:
+    """With only the trace that speaks for the side."""
+    index = [trace.path for trace in report.traces].index(side.path)
+    return Report(
+        traces=(report.traces[index],),
+        _evidence={0: report._evidence[index]} if index in report._evidence else {},
+        _read_again=report._read_again or functools.partial(read_again, logs=request.logs),
+    )
 
 
 def _report(source: Any, request: Request, progress: Progress | None) -> Report:
@@ -75,8 +89,9 @@ def _report(source: Any, request: Request, progress: Progress | None) -> Report:
         return source
     with sources.as_files(source) as given:
         report = gather(given, request, progress=progress)
-    large = any(map(is_large, report._evidence.values()))
-    report = replace(report, _evidence={})
+    # A page reads a large trace again, where its file is still there.
+    large = {i for i, each in report._evidence.items() if is_large(each) and os.path.isfile(report.traces[i].path)}
+    report = replace(report, _evidence={i: each for i, each in report._evidence.items() if i not in large})
     if large:
         gc.collect()
     return report

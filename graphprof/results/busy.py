@@ -48,6 +48,7 @@ class OpTotal:
     peak_share: float | None = None  # of the peak TFLOP/s; for an op with no `tflops`, of the peak GB/s
     bandwidth_share: float | None = None  # of the peak GB/s
     no_rate: str | None = None  # why it has none, in a trace with shapes
+    saving_at_limit_ns: int | None = None  # if each call with a rate ran at the peak that it is nearest to
 
 
 @dataclass(frozen=True)

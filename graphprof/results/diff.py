@@ -1,10 +1,10 @@
 """The Diff. Its public fields are the keys of `diff --json`, described in docs/diff.md."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from graphprof.results.gate import Gate
-from graphprof.results.report import SCHEMA_VERSION, Failure
+from graphprof.results.report import SCHEMA_VERSION, Failure, Report
 from graphprof.results.result import Result
 from graphprof.trace.model import Notice
 
@@ -91,6 +91,7 @@ class Diff(Result):
     kinds: tuple[KindChange, ...] = ()  # empty where all steps are alike
     worst_change: float = 0.0  # code_change with the steps that were left out, and with no clock that was not recorded
     doubt: str = ""  # what limits the answer most, and what to record for a sharper one
+    _reports: tuple[Report, ...] = field(default=(), compare=False)  # of each side's one trace, to draw its steps from
 
     @property
     def sides(self) -> tuple[DiffSide, DiffSide]:

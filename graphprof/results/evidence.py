@@ -21,6 +21,7 @@ class DeviceEvidence:
     slowdown_time: Ints  # repeated kernels' time over their cool time, minus 1, as it changes
     slowdown: Floats
     clock: ClockLog | None
+    clock_lag_ns: int  # the analysis takes each of its readings to be of a moment this much earlier
     probe: ClockLog | None  # the clock as graphprof's spin kernels read it
     replayed: Mask  # for each of this device's rows of Trace.work, whether it ran inside a graph
     rates: KernelRates

@@ -98,6 +98,7 @@ class BusyTotals:
             key: [None if np.isnan(each) else each for each in column[top].tolist()] for key, column in columns.items()
         }
         if rates:
+            values["saving_at_limit_ns"] = self._savings_at_limit(group, top)
             unrated = np.isnan(columns["tflops"][top]) & np.isnan(columns["gb_per_s"][top])
             example = np.zeros(size, np.int64)
             example[group] = self._rows
@@ -106,6 +107,18 @@ class BusyTotals:
                 for row, lacks in zip(example[top], unrated, strict=True)
             ]
         return [(code - 1, {key: values[key][place] for key in values}) for place, code in enumerate(top.tolist())]
+
+    def _savings_at_limit(self, group: Ints, top: Ints) -> list[int | None]:
+        """Call by call, since one op's shapes may be bound by compute and its others by memory."""
+        rates = self._kernels.rates
+        flops_share = rates.flops_share[self._rows]
+        nearest = np.fmax(flops_share, rates.bandwidth_share[self._rows])
+        # Where the peak of its arithmetic is not known, a call may be at that peak however little memory it moves.
+        known = ~np.isnan(nearest) & (np.isnan(rates.tflops[self._rows]) | ~np.isnan(flops_share))
+        saved = np.bincount(group, self._ns * np.where(known, 1 - nearest, 0).clip(0))
+        return [
+            round(ns) if calls else None for ns, calls in zip(saved[top], np.bincount(group, known)[top], strict=True)
+        ]
 
     def _rates(self, group: Ints, size: int) -> dict[str, Any]:
         def mean(column: Floats) -> Floats:

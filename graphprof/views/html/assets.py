@@ -11,10 +11,11 @@ from graphprof.views import palette
 # Each may use those before it. They share one scope, which the page keeps to itself.
 SCRIPTS = (
     "page/format",
+    "page/sight",
     *(f"timeline/{name}" for name in ("payload", "brushes", "painter", "chart", "lanes", "panel", "totals", "hover")),
     *(f"timeline/{name}" for name in ("highlight", "search", "selection", "inspector", "links", "steps", "controls")),
     "timeline/timeline",
-    *(f"page/{name}" for name in ("theme", "frame", "address", "sections", "perfetto", "main")),
+    *(f"page/{name}" for name in ("theme", "frame", "address", "sections", "sorting", "perfetto", "main")),
 )
 
 

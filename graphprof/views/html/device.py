@@ -8,10 +8,12 @@ from graphprof.results.advice import QueuedWait
 from graphprof.results.busy import KERNEL_CLASSES
 from graphprof.results.report import DeviceReport, Gap, Step, TraceReport, drawn_times
 from graphprof.views.html.parts import bar, muted, place, share_legend
+from graphprof.views.html.roofline import roofline
 from graphprof.views.html.table import Bar, Links, bar_chart, draw, searchable
 from graphprof.views.markup import Content, Markup, tag
 from graphprof.views.palette import by_style
 from graphprof.views.tables.advice import BLOCKERS, COPIES, OUTSIDE_GRAPHS, QUEUED_WAITS
+from graphprof.views.tables.busy import OPS, SHAPES
 from graphprof.views.tables.columns import Table
 from graphprof.views.tables.report import DEVICE_TABLES, GAPS, HOST_OPS, KERNELS, STEPS
 from graphprof.views.timeline.gpu import inferred_causes
@@ -46,8 +48,12 @@ def figures(device: DeviceReport, trace: TraceReport, origin: int | None) -> Mar
         BLOCKERS: _together(_step_times(device, trace), table(BLOCKERS)),
         OUTSIDE_GRAPHS: _together(_coverage(device), table(OUTSIDE_GRAPHS)),
     }
-    drawn = [pictures[each] if each in pictures else table(each) for each in DEVICE_TABLES.values() if each.columns]
-    return tag("div", drawn, class_="tables")
+    drawn = {
+        each: pictures[each] if each in pictures else table(each) for each in DEVICE_TABLES.values() if each.columns
+    }
+    limits = roofline(device, links)
+    rates = [drawn.pop(OPS), drawn.pop(SHAPES)] if limits and device.shapes else None  # too wide for a column
+    return tag("div", limits, rates, tag("div", drawn.values(), class_="tables"))
 
 
 def _together(*parts: Content) -> Content:
@@ -59,9 +65,7 @@ def _classes(device: DeviceReport, links: Links | None) -> Content:
     for name, ns in sorted(device.class_ns.items(), key=lambda item: -item[1]):
         if ns:
             title, style = KERNEL_CLASSES.get(name, name), "exposed_comm" if name == "collective" else "kernel"
-            bars.append(
-                Bar(searchable(title, title, bool(links)), ns, f"{duration(ns)} · {percent(ns / total)}", style)
-            )
+            bars.append(Bar(searchable(title, title, links), ns, f"{duration(ns)} · {percent(ns / total)}", style))
     return bar_chart("Kernel time by class", bars)
 
 

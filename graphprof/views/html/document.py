@@ -42,7 +42,8 @@ def _framed(body: Body, setting: PageSetting) -> str:
         tag("span", tag("b", "graphprof"), " · ", body.subject, class_="muted grow"),
         tag("button", "Light / dark", class_="button theme"),
     ]
-    content = [tag("header", top, class_="line"), tag("main", tag("h1", prose(body.headline)), body.content)]
+    astray = tag("p", class_="warning astray", role="alert", hidden=True)  # for an address that leads nowhere
+    content = [tag("header", top, class_="line"), tag("main", astray, tag("h1", prose(body.headline)), body.content)]
     script = tag("script", Markup(assets.script()))
     html = tag("html", tag("head", head), tag("body", content, script, data_notebook=setting.in_notebook), lang="en")
     # ASCII reads the same whichever encoding the page is written or served in.

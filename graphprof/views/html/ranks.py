@@ -10,7 +10,7 @@ from graphprof.results.collectives import LateArrival
 from graphprof.results.report import RankRow, Ranks, TraceReport
 from graphprof.views.html.collectives import collectives
 from graphprof.views.html.parts import bar, muted, place, share_legend
-from graphprof.views.html.table import grid
+from graphprof.views.html.table import grid, sorting_as
 from graphprof.views.markup import Content, Markup, tag
 from graphprof.views.palette import by_style
 from graphprof.views.timeline.build import time_origin
@@ -94,9 +94,9 @@ def _cells(row: RankRow, role: str, sections: Collection[int] | None) -> list[Co
     return [
         label,
         tag("b" if role == "straggler" else "span", remarks),
-        bar(by_style(row.shares)),
-        percent(row.busy_share),
-        duration(row.span_ns),
+        sorting_as(row.busy_share, bar(by_style(row.shares))),
+        sorting_as(row.busy_share, percent(row.busy_share)),
+        sorting_as(row.span_ns, duration(row.span_ns)),
     ]
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from graphprof.views.html.parts import bar, key
+from graphprof.views.html.parts import bar, key, muted
 from graphprof.views.markup import Content, Markup, tag
 from graphprof.views.palette import ALWAYS_INFERRED, STYLES
-from graphprof.views.tables.columns import CAUSE, DURATION, OF_LIMIT, Column, Table
+from graphprof.views.tables.columns import CAUSE, DURATION, OF_LIMIT, OP, Column, Table
 
 SHOWN_ROWS = 10  # the rest are a click away
 MAX_ROWS = 2_000  # of any grid: enough to list each GPU of a large job
@@ -19,6 +19,7 @@ class Links:
     """Says that a table has a timeline beside it. `locate` gives the attributes that lead to a row's time, if any."""
 
     locate: Callable[[Any], Mapping[str, int]] = lambda row: {}
+    names: Container[str] | None = None  # those that the timeline holds, where it may lack some
 
 
 class Bar(NamedTuple):
@@ -50,14 +51,14 @@ def draw(
     longest = max(barred.value(row, owner) or 0 for row in rows) if barred else 0
 
     def cell(column: Column, row: Any) -> Content:
-        value, text = column.value(row, owner), column.text(row, owner)
+        value, text = column.value(row, owner), column.bare_text(row, owner)
         if value is None:
             return None
         content: Content = text
         if column is columns[0] and links and (link := links.locate(row)):
             content = tag("button", text, class_="link name", **link)
         elif column.format.role == "name":
-            content = searchable(column.search(row) if column.search else value, text, links is not None)
+            content = searchable(column.search(row) if column.search else value, text, links, op=column.format is OP)
         elif column.format is CAUSE and value in STYLES:
             content = key(value, STYLES[value].title, inferred=value in inferred)
         elif column.format is OF_LIMIT:
@@ -65,8 +66,10 @@ def draw(
         elif column.format.role == "text":
             content = tag("span", text, class_="name", title=text)
         if column is barred and longest > 0:
-            return tag("span", bar({style: value / longest}, inferred), tag("span", content), class_="gauge")
-        return content
+            content = tag("span", bar({style: value / longest}, inferred), tag("span", content), class_="gauge")
+        if column.remark and (remark := column.remark(row, owner)):
+            content = [content, tag("div", remark, class_="muted")]
+        return sorting_as(value, content) if isinstance(value, int | float) else content
 
     kinds = [(column.title, _cell_class(column)) for column in columns] + ([("", "wide")] if picture else [])
     cells = [[*(cell(column, row) for column in columns), *([picture(row)] if picture else [])] for row in rows]
@@ -92,11 +95,16 @@ def _cell_class(column: Column) -> str:
     return "number" if column.format.role == "figure" else "tight" if column.format is CAUSE else ""
 
 
-def searchable(name: str, text: str, linked: bool) -> Markup:
-    """With a timeline, a click finds the name there."""
+def sorting_as(value: float, content: Content) -> Markup:
+    """For a cell whose text would sort wrongly, as "9 ms" does against "10 us"."""
+    return tag("data", content, value=value)
+
+
+def searchable(name: str, text: str, links: Links | None, *, op: bool = False) -> Markup:
+    """With a timeline, a click finds the name there. For an `op`, it finds the work that a table counts under it."""
     stands_for_none = name.startswith("(") and name.endswith(")") and "::" not in name  # as "(no module)" does
-    if linked and not stands_for_none:
-        return tag("button", text, class_="link name", title=name, data_search=name)
+    if links and not stands_for_none and (links.names is None or name in links.names):
+        return tag("button", text, class_="link name", title=name, data_search=name, data_op=op)
     return tag("span", text, class_="name", title=name)
 
 
@@ -108,16 +116,29 @@ def grid(
     total: int = 0,
 ) -> Content:
     """Ready-made cells, of `total` rows if not all are given. `columns` gives each heading with its cells' class."""
-
-    def part(rows: Sequence[Sequence[Content]]) -> Markup:
-        head = tag("tr", [tag("th", name, class_=kind or None) for name, kind in columns])
-        kinds = [kind for _, kind in columns]
-        cells = ([tag("td", cell, class_=kind or None) for cell, kind in zip(row, kinds, strict=True)] for row in rows)
-        return tag("table", head, (tag("tr", row) for row in cells))
-
     if not rows:
         return None
-    rest, total = rows[shown:MAX_ROWS], max(total, len(rows))
-    summary = f"{len(rest):,} more" + (f" of {total - shown:,}" if total > shown + len(rest) else "")
-    more = tag("details", tag("summary", summary), part(rest)) if rest else None
-    return tag("div", tag("h2", title) if title else None, part(rows[:shown]), more, class_="scroll")
+    total, rows = max(total, len(rows)), rows[:MAX_ROWS]
+    kinds = [kind or None for _, kind in columns]
+    head = [
+        tag("th", tag("button", name, class_="sort") if name and len(rows) > 1 else name, class_=kind or None)
+        for name, kind in columns
+    ]
+    body = [
+        tag(
+            "tr",
+            [tag("td", cell, class_=kind) for cell, kind in zip(row, kinds, strict=True)],
+            class_="more" if number >= shown else None,
+        )
+        for number, row in enumerate(rows)
+    ]
+    more = tag("details", tag("summary", f"{len(rows) - shown:,} more")) if len(rows) > shown else None
+    left_out = f"This table holds and sorts the first {len(rows):,} of {total:,} rows."
+    return tag(
+        "div",
+        tag("h2", title) if title else None,
+        tag("div", tag("table", tag("thead", tag("tr", head)), tag("tbody", body)), class_="scroll"),
+        more,
+        muted(left_out) if total > len(rows) else None,
+        class_="grid",
+    )

@@ -9,11 +9,11 @@ from graphprof.views.timeline.scene import Scene
 _KEYS = {
     "Zoom": "the wheel, W and S; a double click or F zooms to the selection",
     "Pan": "Shift with a drag or the wheel, a drag on the axis, A and D",
-    "Select": "a click, a tap or Enter; then the arrow keys move the selection, and Esc clears it",
+    "Select": "a click, a tap or Enter; then the arrow keys move the selection, also onto a chart and along it",
     "Measure": "a drag across the lanes; M measures the view",
     "Steps": "a click on the strip, [ and ]",
-    "Search": '/, then Enter and Shift+Enter; "quotes" match a whole name',
-    "Show all": "0",
+    "Search": '/, then Enter and Shift+Enter; "quotes" match a whole name, and op:"name" the work of one op',
+    "Clear": "Esc clears the selection and the search; 0 also shows all",
 }
 
 

@@ -15,8 +15,12 @@ from graphprof.views.html.timeline import timeline
 from graphprof.views.markup import Content, Markup, tag
 from graphprof.views.tables.advice import CPU_OPS, CPU_STEPS
 from graphprof.views.timeline.build import trace_scene
+from graphprof.views.timeline.work import gives_first_lines
 
 NO_EVENTS = "This report holds no events for a timeline. `graphprof view` on the file draws one."
+FIRST_LINES = (
+    "torch records the line on which a function begins, so look for each op inside the function that is named."
+)
 
 
 def trace_section(
@@ -29,6 +33,7 @@ def trace_section(
     """`overview` compares the GPUs of a trace that has several."""
     scene = trace_scene(trace, evidence, setting.budget) if evidence else None
     origin = scene.groups[0].origin if scene else None
+    names_lines = any(fix.place.line for fix in trace.fixes)
     tables = [figures(device, trace, origin) for device in trace.devices]
     if setting.in_notebook or len(tables) > 1:
         tables = [
@@ -40,6 +45,7 @@ def trace_section(
         warnings(trace.warnings),
         [tag("p", text) for text in slow_steps.of_trace(trace, verbose=True)],
         advice(trace, origin),
+        muted(FIRST_LINES) if names_lines and (not evidence or gives_first_lines(evidence.trace)) else None,
         plan(trace),
         [tag("p", prose(text)) for text in compiling.sentences(trace.compile, verbose=True)],
         overall(trace.devices[0]) if len(trace.devices) == 1 else overview,
@@ -49,6 +55,7 @@ def trace_section(
         map(muted, trace.notes),
         tables,
         _cpu(trace.cpu, Links() if scene else None) if trace.cpu else None,
+        data_rank=trace.rank,
     )
 
 

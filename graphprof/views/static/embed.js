@@ -30,9 +30,16 @@ const listen = ({ source, data }) => {
 // Jupyter and VS Code both change an attribute of the body when their theme changes, and their colours soon after.
 const themes = new MutationObserver(() => setTimeout(sendTheme, 300));
 themes.observe(document.body, { attributeFilter: ["data-jp-theme-light", "data-vscode-theme-kind"] });
-window.addEventListener("message", listen);
+const listening = new AbortController();
+const { signal } = listening;
+window.addEventListener("message", listen, { signal });
+// A frame is not told when the page around it scrolls, and its details must follow the window's edge.
+const sendMoved = () =>
+  frame.isConnected ? frame.contentWindow.postMessage({ graphprofMoved: true }, "*") : frame.stopListening();
+for (const kind of ["scroll", "resize"])
+  window.addEventListener(kind, sendMoved, { capture: true, passive: true, signal });
 frame.stopListening = () => {
   themes.disconnect();
-  window.removeEventListener("message", listen);
+  listening.abort();
 };
 sendTheme();

@@ -26,6 +26,7 @@ TEXT = Format(str, "text")
 CAUSE = Format(str, "text")  # a key of results/causes.py; the page gives its colour and title
 LIST = Format(", ".join, "text")
 NAME = Format(str, "name")
+OP = Format(str, "name")  # the innermost op of GPU work; the page finds that work, and none of the ops that it calls
 KERNEL = Format(short_name, "name")
 
 
@@ -37,12 +38,18 @@ class Column:
     compute: Callable[[Any, Any], Any] | None = None  # from the row and the owner
     prefix: Callable[[Any], str] | None = None  # from the owner: what qualifies each value, such as ">= "
     search: Callable[[Any], str] | None = None  # from the row: what the timeline calls a name, if that differs
+    remark: Callable[[Any, Any], str | None] | None = None  # from the row and the owner: what to know about a value
 
     def value(self, row: Any, owner: Any) -> Any:
         return self.compute(row, owner) if self.compute else getattr(row, self.key)
 
     def text(self, row: Any, owner: Any) -> str:
-        """Not yet escaped for any medium. Empty where the value is None."""
+        """With any remark. Not yet escaped for any medium."""
+        remark = self.remark and self.remark(row, owner)
+        return self.bare_text(row, owner) + (f" ({remark})" if remark else "")
+
+    def bare_text(self, row: Any, owner: Any) -> str:
+        """Empty where the value is None."""
         value = self.value(row, owner)
         return "" if value is None else (self.prefix(owner) if self.prefix else "") + self.format.text(value)
 

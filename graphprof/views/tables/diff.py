@@ -5,7 +5,7 @@ from dataclasses import replace
 from graphprof.common.units import duration, signed_percent
 from graphprof.results.causes import BY_KEY
 from graphprof.results.diff import Diff, DiffSide, KernelChange, TimeChange
-from graphprof.views.tables.columns import COUNT, DURATION, KERNEL, NAME, TEXT, Column, Format, Table
+from graphprof.views.tables.columns import COUNT, DURATION, KERNEL, OP, TEXT, Column, Format, Table
 from graphprof.views.tables.frames import Frames, own_frame
 
 MIN_MOVED_SHARE = 0.002  # of the step; less is no news
@@ -68,7 +68,7 @@ SIDES = Table(
         Column("Trace", "path", TEXT),
     ),
 )
-OPS = Table("Ops, a step at equal clock", "ops", TimeChange, (Column("Op", "name", NAME), *_FIGURES))
+OPS = Table("Ops, a step at equal clock", "ops", TimeChange, (Column("Op", "name", OP), *_FIGURES))
 CAUSES = Table(
     "Where the step's time went",
     "causes",

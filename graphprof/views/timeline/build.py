@@ -47,7 +47,7 @@ def trace_scene(report: TraceReport, evidence: Evidence, budget: Budget) -> Scen
     """None for a trace with no event to draw."""
     scene = Scene([], Labels(), 0, "Time since the first " + ("GPU work" if report.devices else "event"))
     _add(scene, report, evidence, budget)
-    return _within(scene, budget) if scene.groups else None
+    return within_budget(scene, budget) if scene.groups else None
 
 
 def comparison_scene(comparison: Comparison, budget: Budget) -> Scene | None:
@@ -56,7 +56,7 @@ def comparison_scene(comparison: Comparison, budget: Budget) -> Scene | None:
     _add(scene, comparison.graphed, evidence.graphed, budget.shared(2), "Graphed", evidence)
     if comparison.eager and evidence.eager:
         _add(scene, comparison.eager, evidence.eager, budget.shared(2), "Eager")
-    return _within(scene, budget) if scene.groups else None
+    return within_budget(scene, budget) if scene.groups else None
 
 
 def _add(
@@ -93,7 +93,8 @@ def _add(
     scene.notes += notes
 
 
-def _within(scene: Scene, budget: Budget) -> Scene:
+def within_budget(scene: Scene, budget: Budget) -> Scene:
+    """Merges slices where the scene has too many."""
     lanes = [lane for group in scene.groups for lane in group.lanes]
     work = [lane for lane in lanes if lane.kind == "work"]
     # A merged block takes more bytes than a slice, so fewer are kept.

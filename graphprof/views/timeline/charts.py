@@ -32,10 +32,12 @@ def device_charts(device: DeviceReport, evidence: DeviceEvidence) -> list[Lane]:
     slowdown = [_broken_at_rests(line, device, evidence) for line in slowdown]
     clocks, power, limit, clock_note = [], [], None, ""
     if log := evidence.clock:
-        clocks += series("SM clock", *near(log.time, log.sm_mhz), "line", "steps")
+        # Where the analysis puts each reading, or the line would fall later than the throttling that it shows.
+        clocks += series("SM clock", *near(log.time - evidence.clock_lag_ns, log.sm_mhz), "line", "steps")
         power += series("power", *near(log.time, log.power_w), "line", "steps")
         if len(sampled := log.time[np.isfinite(log.sm_mhz)]) > 1:
-            clock_note = f"May lag the kernels: sampled every {duration(float(np.median(np.diff(sampled))))}"
+            lag, interval = duration(evidence.clock_lag_ns), duration(float(np.median(np.diff(sampled))))
+            clock_note = f"Drawn {lag} early: the driver reports it that late. Sampled every {interval}"
         if len(limits := log.power_limit_w[np.isfinite(log.power_limit_w)]):
             limit = float(np.median(limits))
     if probe := evidence.probe:

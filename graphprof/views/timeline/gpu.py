@@ -44,7 +44,8 @@ def gpu_group(
         Band(regions["throttle"], first_chart, len(lanes) - 1, faint=True),
     ]
     title = f"GPU {device.id}" + (f" · {device.name}" if device.name else "")
-    return Group(title, origin, lanes, [band for band in bands if len(band.row) and band.first <= band.last], device.id)
+    bands = [band for band in bands if len(band.row) and band.first <= band.last]
+    return Group(title, origin, lanes, bands, device.id, gaps=device.largest_gaps)
 
 
 def inferred_causes(device: DeviceReport) -> frozenset[str]:

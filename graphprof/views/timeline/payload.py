@@ -57,8 +57,16 @@ class _Columns:
         return {
             "title": printable(group.title),
             "device": group.device,
-            "side": group.side,
+            "side": printable(group.side),
             "folded": group.folded,
+            "gaps": [
+                {
+                    "start": gap.start_ns - group.origin,
+                    "end": gap.end_ns - group.origin,
+                    "ops": list(map(printable, gap.ops)),
+                }
+                for gap in group.gaps
+            ],
             "lanes": [self._lane(lane, group.origin) for lane in group.lanes],
             "bands": [{**vars(band), "row": self._row(band.row, group.origin)} for band in group.bands],
         }

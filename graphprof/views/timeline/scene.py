@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from graphprof.results.report import Gap
 from graphprof.trace.model import Floats, Ints, Mask
 
 Shape = Literal["steps", "area", "dots"]
@@ -78,7 +79,8 @@ class Row:
 
     def __getitem__(self, rows: Mask | Ints) -> "Row":
         extra = {name: column[rows] for name, column in self.extra.items()}
-        return Row(self.start[rows], self.end[rows], self.label[rows], extra=extra)
+        count, fill = None if self.count is None else self.count[rows], None if self.fill is None else self.fill[rows]
+        return Row(self.start[rows], self.end[rows], self.label[rows], count, fill, extra)
 
     @classmethod
     def alike(cls, start: Ints, end: Ints, label: int) -> "Row":
@@ -135,6 +137,7 @@ class Group:
     device: int | None = None
     folded: bool = False
     side: str = ""  # which trace it is from, where a scene has two
+    gaps: tuple[Gap, ...] = ()  # those that a table lists; a selected one says what the host was in
 
 
 @dataclass

@@ -6,7 +6,7 @@ from graphprof.results.busy import KERNEL_CLASSES, shapes_text, without_instance
 from graphprof.results.comparison import ComparisonEvidence
 from graphprof.results.evidence import Evidence
 from graphprof.results.origins import NO_OP
-from graphprof.trace.model import Ints, Mask, WorkKind, WorkRole
+from graphprof.trace.model import HostKind, Ints, Mask, Trace, WorkKind, WorkRole
 from graphprof.views.text import short_name
 from graphprof.views.timeline.rows import side_by_side
 from graphprof.views.timeline.scene import Label, Labels, Lane, Row, known
@@ -18,7 +18,13 @@ RATE_SCALE = 1000  # rates are stored as whole thousandths
 MAX_RATE = 1e9  # far above any real one; it keeps a damaged trace's rates within an integer
 
 _BACKWARD = " (backward)"
+_CAPTURED_SOURCE = "Source (for an operator such as +, the function's first line)"
 _CLASS_TITLES = list(KERNEL_CLASSES.values())
+
+
+def gives_first_lines(trace: Trace) -> bool:
+    """Frames that torch records as events have the line on which their function begins. Old stacks had the call's."""
+    return bool((trace.host.kind == HostKind.PYTHON).any())
 
 
 class Streams:
@@ -33,6 +39,9 @@ class Streams:
         self._evidence, self._labels, self._compared, self._linked = evidence, labels, compared, linked
         self._work, self._rates = evidence.trace.work, evidence.devices[device].rates
         self._rows = np.flatnonzero(self._work.device == device)
+        self._source = "Source (the function's first line)" if gives_first_lines(evidence.trace) else "Source"
+        eager_has_frames = compared and compared.eager and gives_first_lines(compared.eager.trace)
+        self._stack = "Stack (each function's first line)" if eager_has_frames else "Stack"
 
     def lanes(self) -> list[Lane]:
         work, rows = self._work, self._rows
@@ -76,7 +85,7 @@ class Streams:
         style = "copy" if work.kind[row] == WorkKind.COPY else "kernel"
         facts = self._own_facts(row, in_full)
         if self._compared and self._compared.origin[row] >= 0:
-            facts = _compared_facts(self._compared, self._compared.origin[row])
+            facts = self._compared_facts(self._compared, self._compared.origin[row])
         op, shapes, module = (facts.get(title) for title in ("Op", "Shapes", "Module"))
         facts["Class"] = _CLASS_TITLES[kernel_class] if kernel_class >= 0 else None
         aliases = (op and shapes and f"{op} {shapes}", module and without_instances(module.removesuffix(_BACKWARD)))
@@ -94,12 +103,13 @@ class Streams:
         op, outer_op, module = (origins.name(column[row]) for column in (origins.op, origins.outer_op, origins.module))
         if not in_full:
             return {"Op": op}
+        named_at_capture = op and origins.op_row[row] < 0
         return {
             "Op": op,
             "Inside": None if outer_op == op else outer_op,
             "Shapes": shapes_text(origins.distinct_inputs[origins.inputs[row]]) if origins.shapes[row] >= 0 else None,
             "Module": module and module + _BACKWARD * bool(origins.backward[row]),
-            "Source": origins.name(origins.line[row]),
+            _CAPTURED_SOURCE if named_at_capture else self._source: origins.name(origins.line[row]),
         }
 
     def _launches(self) -> dict[str, Ints]:
@@ -129,18 +139,17 @@ class Streams:
 
         def label(index: int, _: bool) -> Label:
             number, inferred = compared.origin[rows[index]], bool(compared.inferred[rows[index]])
-            facts = _compared_facts(compared, number) | {"Op": None}
+            facts = self._compared_facts(compared, number) | {"Op": None}
             return Label(compared.origins[number].op, "origin", inferred=inferred, facts=known(facts))
 
         codes = self._labels.of_rows([compared.origin[rows], compared.inferred[rows]], [], label)
         return Row(self._work.start[rows], self._work.end[rows], codes)
 
-
-def _compared_facts(compared: ComparisonEvidence, number: int) -> dict[str, str | None]:
-    origin = compared.origins[number]
-    return {
-        "Op": None if origin.op == NO_OP else origin.op,
-        "Shapes": origin.shapes,
-        "Module": origin.module,
-        "Stack": " > ".join(origin.stack[-STACK_FRAMES:]),
-    }
+    def _compared_facts(self, compared: ComparisonEvidence, number: int) -> dict[str, str | None]:
+        origin = compared.origins[number]
+        return {
+            "Op": None if origin.op == NO_OP else origin.op,
+            "Shapes": origin.shapes,
+            "Module": origin.module,
+            self._stack: " > ".join(origin.stack[-STACK_FRAMES:]),
+        }

@@ -4,6 +4,7 @@ const ADDRESS_PAUSE = 300; // ms between two writes; browsers refuse a page that
 
 const address = {
   ready: false, // until the address has been read, writing would erase it
+  astray: document.querySelector(".astray"),
   resting: false,
   due: false,
 
@@ -14,6 +15,9 @@ const address = {
     const state = { rank, trace: !rank && trace, ...sections.timeline()?.state(), theme: theme.chosen };
     const query = new URLSearchParams(Object.entries(state).filter(([, value]) => value));
     const text = String(query).replaceAll("%2C", ",");
+    // An address that leads nowhere stays, with its notice, until the reader turns to something that is there.
+    if (!this.astray.hidden && !Object.entries(state).some(([key, value]) => value && key !== "theme")) return;
+    this.astray.hidden = true;
     if (text === location.hash.slice(1)) return;
     history.replaceState(null, "", text ? `#${text}` : location.pathname + location.search);
     tellParent({ graphprofAddress: text });
@@ -30,8 +34,20 @@ const address = {
     theme.chosen = ["light", "dark"].includes(state.theme) ? state.theme : null;
     theme.apply();
     await sections.started;
-    for (const key of ["rank", "trace"]) if (state[key]) await sections.show(key, state[key]);
-    sections.timeline()?.restore(state);
+    const key = ["rank", "trace"].find((each) => state[each]);
+    this.astray.hidden = !key || (await sections.show(key, state[key]));
+    if (this.astray.hidden) sections.timeline()?.restore(state);
+    else this.sayMissing(`${key} ${state[key]}`);
     this.ready = true;
+  },
+
+  /** No other trace is left open, since it could be taken for the one that was asked for. */
+  sayMissing(name) {
+    const isOfOne = !document.querySelector("details.trace");
+    const instead = isOfOne ? "What follows is another trace." : "Choose one of those below.";
+    this.astray.textContent = `The address names ${name}, which this page does not hold. ${instead}`;
+    sections.closeAll();
+    sections.timeline()?.restore({});
+    scrollTo(0, 0);
   },
 };

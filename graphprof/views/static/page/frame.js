@@ -18,6 +18,7 @@ function followParent() {
     reportHeight();
   });
   if (!inNotebook) return;
+  sight.follow();
   addEventListener("pointerdown", () => document.body.classList.add("clicked"));
   addEventListener("focus", () => tellParent({ graphprofFocus: true }));
   addEventListener("blur", () => document.body.classList.remove("clicked"));

@@ -29,33 +29,40 @@ const sections = {
   /** The timeline that the keys move and the address describes. */
   timeline() {
     const scope = this.current ?? document.querySelector("details.trace[open]") ?? document;
-    return scope.querySelector(".timeline")?.timeline;
+    const root = scope.querySelector(".timeline");
+    return root?.closest("details.trace:not([open])") ? undefined : root?.timeline;
   },
 
   async follow(link) {
-    const { section, device, start, end, search } = link.dataset;
+    const { section, device, start, end, search, op } = link.dataset;
     if (section) await this.show("trace", section);
     const timeline = section
       ? this.timeline()
       : (link.closest("section") ?? document).querySelector(".timeline")?.timeline;
     if (!timeline || !(device || search)) return;
     const panel = timeline.panels.find(({ group }) => group.device === Number(device));
-    if (search) timeline.search.findExactly(search);
+    if (search) timeline.search.findExactly(search, op !== undefined);
     else if (start) timeline.reveal(Number(start), Number(end), panel);
     else panel?.fold(false);
     timeline.plot.focus({ preventScroll: true });
-    timeline.scrollTo(panel);
+    timeline.scrollTo(panel ?? timeline.selection.slice?.panel);
   },
 
-  /** Opens the section with this "rank", or with this place in the report's list of traces. */
+  /** Opens the section with this "rank", or with this place in the report's list of traces. False if there is none. */
   async show(key, value) {
     const section = [...document.querySelectorAll("details.trace")].find(({ dataset }) => dataset[key] === value);
-    if (!section) return;
+    if (!section) return key === "rank" && document.querySelector("main > section")?.dataset.rank === value;
     Object.assign(section, { hidden: false, open: true });
     section.firstElementChild.focus({ preventScroll: true });
     this.turnTo(section);
     await this.load(section);
     section.scrollIntoView();
+    return true;
+  },
+
+  closeAll() {
+    for (const section of document.querySelectorAll("details.trace")) section.open = false;
+    this.current = null;
   },
 
   /** A served page leaves most traces out, and fetches one when it is opened. */

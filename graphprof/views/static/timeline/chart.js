@@ -32,6 +32,18 @@ function paintChart(painter, { series, limits: [low, high], unit, guide, note, t
   paintCaption(painter, guide ? `- - ${guide[1]}` : "", note, top - 8);
 }
 
+/** The moments at which a chart has a value, as slices of no length. One from before `start` still holds there. */
+function readingsOf({ series }, { start, end }) {
+  const moments = series.flatMap(({ time, value, shape }) =>
+    time.flatMap((at, i) => {
+      const holdsAtStart = shape !== "dots" && time[i + 1] > start;
+      return value[i] !== null && (at >= start || holdsAtStart) && at <= end ? Math.max(at, start) : [];
+    }),
+  );
+  const times = Float64Array.from(new Set(moments)).sort();
+  return new Row(times, times);
+}
+
 /** Above the chart, where no line crosses it. On a narrow screen the note keeps only what precedes its colon. */
 function paintCaption(painter, guideName, note, y) {
   const { width, brushes, pen } = painter;

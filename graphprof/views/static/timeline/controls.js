@@ -14,15 +14,14 @@ const ACTIONS = {
   search: ({ search }) => search.box?.focus(),
   fit: (timeline) => timeline.selection.stretch && timeline.zoomTo(timeline.selection.stretch),
   measure: ({ selection, from, to }) => selection.measure(from, to),
-  previousStep: ({ strips }) => strips[0]?.jump(-1),
-  nextStep: ({ strips }) => strips[0]?.jump(1),
+  previousStep: (timeline) => timeline.strip?.jump(-1),
+  nextStep: (timeline) => timeline.strip?.jump(1),
   previous: ({ selection }) => selection.moveAlong(-1),
   next: ({ selection }) => selection.moveAlong(1),
   above: ({ selection }) => selection.moveAcross(-1),
   below: ({ selection }) => selection.moveAcross(1),
   enter: ({ search, selection }, { shiftKey }) =>
     search.highlight ? search.next(shiftKey ? -1 : 1) : selection.moveAlong(0),
-  escape: (timeline) => (timeline.selection.stretch ? timeline.selection.clear() : timeline.showAll()),
 };
 
 const KEYS = {
@@ -34,7 +33,6 @@ const KEYS = {
   a: "left",
   d: "right",
   0: "home",
-  Escape: "escape",
   "/": "search",
   f: "fit",
   m: "measure",
@@ -52,6 +50,10 @@ function pressKey(timeline, event) {
   const { target } = event;
   // Many keyboards need AltGr for [ and ], and Windows reports that key as Ctrl and Alt.
   const isShortcut = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
+  if (event.key === "Escape") {
+    if (target.matches("input")) timeline?.plot.focus({ preventScroll: true }); // where the other keys work
+    return timelines.forEach((each) => each.clear());
+  }
   if (!timeline || target.matches("input") || isShortcut) return;
   if (event.key === "Enter" && target.matches("button, summary, a")) return;
   const inside = timeline.root.contains(target)
@@ -70,6 +72,9 @@ function connectControls(timeline) {
     control.addEventListener("click", () => ACTIONS[control.dataset.action](timeline));
   }
   timeline.plot.addEventListener("wheel", (event) => turnWheel(timeline, event), { passive: false });
+  timeline.plot.addEventListener("focusin", ({ target }) => {
+    if (target.matches(".panel :focus-visible")) timeline.scrollToPart(target);
+  });
   connectDrag(timeline, timeline.axis, (event) => event.pointerType !== "touch");
   for (const panel of timeline.panels) connectPanel(timeline, panel);
 }

@@ -19,17 +19,18 @@ class Highlight {
     return [...this.rows.values()];
   }
 
-  /** The first slice that starts after `time` (direction 1), or the last that starts before it (-1). */
-  nearest(time, direction) {
+  /** The slice after (direction 1) or before (-1) this one. Slices that start together go in the order of their rows. */
+  beside({ row: own, index: ownIndex, time }, direction) {
     let best = null;
-    for (const place of this.rows.values()) {
+    let passed = false; // the row of the slice that the step is from
+    for (const place of direction > 0 ? this.places : this.places.reverse()) {
       const { row, marked } = place;
-      const index =
-        direction > 0
-          ? marked.indexOf(1, firstAbove(row.start, time))
-          : marked.subarray(0, firstAbove(row.start, time - 1)).lastIndexOf(1);
-      if (index >= 0 && (!best || direction * (row.start[index] - best.row.start[best.index]) < 0))
-        best = { ...place, index };
+      const edgeIsBeforeTies = direction > 0 ? passed : !passed;
+      const edge = row === own ? ownIndex + (direction > 0) : firstAbove(row.start, edgeIsBeforeTies ? time - 1 : time);
+      const index = direction > 0 ? marked.indexOf(1, edge) : marked.subarray(0, edge).lastIndexOf(1);
+      if (index >= 0 && (!best || direction * (row.start[index] - best.time) < 0))
+        best = { ...place, index, time: row.start[index] };
+      passed ||= row === own;
     }
     return best;
   }

@@ -19,9 +19,9 @@ function showTip({ tip }, lines, event) {
   if (!title) return;
   tip.replaceChildren(element("strong", "", title), ...rest.map((line) => element("div", "", line)));
   const below = event.clientY + 16;
-  const top = below + tip.offsetHeight < innerHeight ? below : event.clientY - tip.offsetHeight - 10;
+  const top = below + tip.offsetHeight < innerHeight - sight.below ? below : event.clientY - tip.offsetHeight - 10;
   tip.style.left = `${clamp(event.clientX + 12, 0, document.documentElement.clientWidth - tip.offsetWidth - 4)}px`;
-  tip.style.top = `${Math.max(top, 0)}px`;
+  tip.style.top = `${Math.max(top, sight.above)}px`;
 }
 
 function describe({ lane, row, index }, time, step, labels) {
@@ -51,11 +51,16 @@ function describeShares(lane, time, step, labels) {
   return lines.length ? [`${duration(step)} from ${instant(time, step)}`, ...lines] : [];
 }
 
-function describeValues({ series, unit, note }, time, step) {
-  const lines = series.map(({ name, shape, time: times, value }) => {
+function describeValues(lane, time, step) {
+  const lines = valuesAt(lane, time, step).map((fact) => fact.join(": "));
+  return lines.length ? [...lines, `at ${instant(time, step)}`, lane.note] : [];
+}
+
+/** [name, text] for each of a chart's series that has a value at this time. `step` is ns to a pixel. */
+function valuesAt({ series, unit }, time, step) {
+  return series.flatMap(({ name, shape, time: times, value }) => {
     const i = firstAbove(times, time + (shape === "dots" ? 4 * step : 0)) - 1;
     const over = shape === "dots" ? time - times[i] > 4 * step : time > times.at(-1) + step;
-    return i >= 0 && !over && value[i] !== null && `${name}: ${number(Number(value[i].toFixed(3)))} ${unit}`;
+    return i >= 0 && !over && value[i] !== null ? [[name, `${number(Number(value[i].toFixed(3)))} ${unit}`]] : [];
   });
-  return lines.some(Boolean) ? [...lines, `at ${instant(time, step)}`, note] : [];
 }

@@ -17,7 +17,9 @@ class Inspector {
     if (panel.contains(document.activeElement)) timeline.plot.focus({ preventScroll: true });
     panel.hidden = !selection.stretch;
     if (panel.hidden) return panel.replaceChildren();
-    const parts = selection.slice ? this.ofSlice(selection) : this.ofRange(selection.stretch);
+    const kind = selection.slice?.lane.kind;
+    const parts =
+      kind === "chart" ? this.ofReading(selection) : kind ? this.ofSlice(selection) : this.ofRange(selection);
     panel.replaceChildren(...parts.filter(Boolean));
   }
 
@@ -45,10 +47,10 @@ class Inspector {
       ["From", instant(stretch.start, 1)],
       ["To", instant(stretch.end, 1)],
       ["Lane", `${panel.group.title.replace(/(GPU \d+).*/, "$1")} · ${lane.title}`],
-      ...label.facts.map(([title, text]) => [title, this.finder(text)]),
+      ...label.facts.map(([title, text]) => [title, this.finder(text, text, title === "Op")]),
       ...row.rates(index),
       ...this.launch(slice, origins),
-      ...(lane.kind === "shares" ? this.nextWork(panel, stretch.end) : []),
+      ...(lane.kind === "shares" ? this.aroundGap(panel, stretch) : []),
     ];
     const remarks = [
       ...(merged ? [["Merged", `${counted(row.count(index), "event")}, described here by the longest.`]] : []),
@@ -63,6 +65,15 @@ class Inspector {
       factList(facts, "facts"),
       factList(remarks, "remarks"),
       launched?.rows.size && this.kernelTable("It launched", totalsByName(launched.places, this.labels)),
+    ];
+  }
+
+  ofReading({ slice: { lane }, stretch }) {
+    const [title, at] = [element("b", "", lane.title), element("span", "muted", ` at ${instant(stretch.start, 1)}`)];
+    return [
+      this.heading(holding("span", "grow", title, at)),
+      factList(valuesAt(lane, stretch.start, 0), "facts"),
+      lane.note && element("div", "muted", lane.note),
     ];
   }
 
@@ -83,6 +94,12 @@ class Inspector {
     return [["Launched", button(call + when, show, "link")]];
   }
 
+  /** What the host was in, for the gaps that a table lists, and the work that came next. */
+  aroundGap(panel, { start, end }) {
+    const ops = panel.group.gaps.find((gap) => gap.start === start && gap.end === end)?.ops ?? [];
+    return [...(ops.length ? [["The host was in", ops.join(", ")]] : []), ...this.nextWork(panel, end)];
+  }
+
   /** What the GPU ran first after a gap. */
   nextWork(panel, time) {
     const [next] = this.workOf(panel)
@@ -98,7 +115,10 @@ class Inspector {
     return this.timeline.places.filter((place) => place.panel === panel && place.lane.kind === "work" && !place.band);
   }
 
-  ofRange({ start, end, title }) {
+  ofRange(selection) {
+    const { start, end, step: picked } = selection.stretch;
+    const title =
+      picked && [picked.panel.group.side, this.labels[picked.row.label[picked.index]].name].filter(Boolean).join(" · ");
     const step = Math.max((end - start) / 1000, 1);
     const when = ` from ${instant(start, step)} to ${instant(end, step)}`;
     const heading = holding(
@@ -107,7 +127,7 @@ class Inspector {
       element("b", "", `${title ? `${title}: ` : ""}${duration(end - start)}`),
       element("span", "muted", when),
     );
-    const gpus = this.timeline.panels.filter(({ group }) => group.device !== null);
+    const gpus = this.timeline.panels.filter((panel) => panel.group.device !== null && selection.covers(panel));
     return [this.heading(heading), ...gpus.map((panel) => this.rangeOfGpu(panel, start, end, gpus.length > 1))];
   }
 
@@ -132,24 +152,28 @@ class Inspector {
     );
     const work = this.workOf(panel);
     const fixes = parts.flatMap(([label]) => label.remarks.filter(([title]) => title === "Fix")).slice(0, 1);
+    const isGap = !work.some(({ row }) => row.covered(start, end) > 0);
     const rough =
       work.some(({ row }) => row.counts) &&
       element("p", "muted", "Approximate: this page merges short events into blocks.");
+    const about = isGap
+      ? holding(
+          "div",
+          "",
+          factList(this.aroundGap(panel, { start, end }), "facts"),
+          factList(parts[0][0].remarks, "remarks"),
+        )
+      : !panel.group.folded && this.kernelTable("In the range", totalsByName(work, this.labels, start, end));
     const split = holding(
       "div",
       "",
       named && element("b", "", panel.group.title),
       bar,
       holding("div", "legend", ...keys),
-      factList(fixes, "remarks"),
+      !isGap && factList(fixes, "remarks"),
       rough,
     );
-    return holding(
-      "div",
-      "halves",
-      split,
-      !panel.group.folded && this.kernelTable("In the range", totalsByName(work, this.labels, start, end)),
-    );
+    return holding("div", "halves", split, about);
   }
 
   kernelTable(title, totals) {
@@ -173,9 +197,9 @@ class Inspector {
   }
 
   /** A name that a click searches for. */
-  finder(name, text = name) {
+  finder(name, text, isOp = false) {
     return Object.assign(
-      button(text, () => this.timeline.search.find(`"${name}"`), "link name"),
+      button(text, () => this.timeline.search.find(exactly(name, isOp)), "link name"),
       { title: name },
     );
   }

@@ -77,7 +77,8 @@ function paintRow(painter, row, top, height, { faint = false, dims = false }) {
   }
   strip.stretch(top, height);
   for (const i of wide) {
-    const alpha = faint || (dims && !lit?.marked[i]) ? DIMMED : shade(row.fill(i));
+    const isOutlined = () => painter.outlined.some((slice) => slice.row === row && slice.index === i);
+    const alpha = faint || (dims && !lit?.marked[i] && !isOutlined()) ? DIMMED : shade(row.fill(i));
     paintSlice(painter, row, i, top, height, alpha, faint);
   }
 }
@@ -92,7 +93,7 @@ function paintSlice(painter, row, i, top, height, alpha, faint) {
   const touches = i + 1 < row.length && painter.x(row.start[i + 1]) < right + 0.5;
   const width = right - left - (touches && row.count(i) === 1 && right - left > WIDE ? 1 : 0);
   painter.box(faint ? brushes.colour(label.style) : brushes.fill(label, width), alpha, left, top, width, height);
-  if (alpha < FAINTEST || width < TEXT_ROOM) return;
+  if (faint || width < TEXT_ROOM) return;
   const room = width - 10;
   const lines = painter.fitted(
     row.count(i) > 1 ? `${counted(row.count(i), "event")}: merged` : label.text,
@@ -102,7 +103,8 @@ function paintSlice(painter, row, i, top, height, alpha, faint) {
   if (label.caption && lines.length === 1 && height >= 2 * LINE) lines.push(painter.clipped(label.caption, room));
   lines.forEach((text, line) => {
     const [x, y] = [left + width / 2, top + height / 2 + (line - (lines.length - 1) / 2) * LINE];
-    if (label.inferred) painter.plate(text, "ink", x, y, room);
+    if (alpha < FAINTEST) painter.text(text, brushes.colour("muted"), x, y, "center", room);
+    else if (label.inferred) painter.plate(text, "ink", x, y, room);
     else painter.text(text, alpha > 0.8 ? brushes.textOn(label.style) : brushes.colour("ink"), x, y, "center", room);
   });
 }

@@ -14,8 +14,7 @@ class Links {
   }
 
   draw() {
-    const { slice, origins, launched } = this.timeline.selection;
-    const outlined = slice ? [slice, ...origins] : [];
+    const { slice, origins, launched, outlined } = this.timeline.selection;
     const lines = launched ? this.linesFrom(slice, launched) : origins?.length ? this.line(origins[0], slice) : "";
     for (const [path, shape] of [
       [this.outlines, outlined.map((each) => this.outline(each)).join("")],

@@ -9,6 +9,7 @@ class Painter {
     if (canvas.width !== across || canvas.height !== down) Object.assign(canvas, { width: across, height: down });
     Object.assign(this, { gutter, width, height, from, step: (to - from) / width });
     Object.assign(this, { brushes: timeline.brushes, labels: timeline.scene.labels, highlight: timeline.highlight });
+    this.outlined = timeline.selection?.outlined ?? [];
     const pen = (this.pen = canvas.getContext("2d"));
     pen.reset();
     pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, gutter * devicePixelRatio, 0);

@@ -6,7 +6,7 @@ const LANE_GAPS = { chart: 16 };
 
 class Panel {
   constructor(group, timeline) {
-    Object.assign(this, { group, timeline });
+    Object.assign(this, { group, timeline, foldedAtFirst: group.folded });
     this.heading = button(group.title, () => this.fold(!group.folded), "fold");
     this.canvas = element("canvas", "lanes");
     this.canvas.setAttribute("role", "img");
@@ -28,6 +28,14 @@ class Panel {
         .filter(({ faint }) => !faint)
         .map((band) => ({ panel: this, lane: lanes[band.first], row: band.row, band })),
     ];
+  }
+
+  /** As `places`, for the readings of each chart. They can be selected, and are not searched. */
+  charts(stretch) {
+    const charts = this.group.lanes.filter(({ kind }) => kind === "chart");
+    return charts
+      .map((lane) => ({ panel: this, lane, row: readingsOf(lane, stretch) }))
+      .filter(({ row }) => row.length);
   }
 
   fold(folded) {
@@ -79,9 +87,10 @@ class Panel {
 
   /** Where a place's row is drawn, from the top of the plot; null while it is folded away. */
   reachOf({ lane, row, band }) {
-    const level = lane.kind === "shares" || band ? 0 : lane.drawn?.indexOf(row);
+    const fillsLane = ["shares", "chart"].includes(lane.kind);
+    const level = fillsLane || band ? 0 : lane.drawn?.indexOf(row);
     if (!this.lanes.includes(lane) || level < 0) return null;
-    const each = lane.kind === "shares" ? lane.height : lane.height / lane.drawn.length;
+    const each = fillsLane ? lane.height : lane.height / lane.drawn.length;
     const [top, height] = band ? this.reach(band) : [lane.top + level * each, each - 1];
     return { top: this.body.offsetTop + top, height };
   }
@@ -92,8 +101,8 @@ class Panel {
     painter.grid();
     for (const band of this.bands) paintRow(painter, band.row, ...this.reach(band), { faint: band.faint });
     for (const lane of this.lanes) paintLane(painter, lane);
-    const { spotlight } = this.timeline.selection;
-    if (spotlight) painter.spotlight(spotlight);
+    const { selection } = this.timeline;
+    if (selection.spotlight && selection.covers(this)) painter.spotlight(selection.spotlight);
   }
 
   /** What is drawn at `time` and `y`: a lane, and in it perhaps a slice. A slice may be `slack` ns away. */
@@ -111,9 +120,11 @@ class Panel {
     return { lane };
   }
 
-  /** As `at`, for a click: whitespace in a stream stands for the gap that it is. */
+  /** As `at`, for a click: whitespace in a stream stands for the gap that it is, and a chart for its nearest reading. */
   pickAt(time, y, slack) {
     const hit = this.at(time, y, slack);
+    const chart = this.timeline.charts.find(({ lane }) => lane === hit.lane);
+    if (chart) return { ...chart, index: chart.row.near(time, Infinity) };
     return hit.row || hit.lane?.kind !== "work" ? hit : this.at(time, this.lanes[0].top, 0);
   }
 }

@@ -11,8 +11,8 @@ async function decodeScene(text) {
   const bytes = new Uint8Array(buffer, 4 + headerLength);
   scene.labels = scene.labels.map((stored) => decodeLabel(stored, scene));
   for (const group of scene.groups) {
-    for (const lane of group.lanes) lane.rows = lane.rows.map((stored) => new Row(stored, bytes));
-    for (const band of group.bands) band.row = new Row(band.row, bytes);
+    for (const lane of group.lanes) lane.rows = lane.rows.map((stored) => decodeRow(stored, bytes));
+    for (const band of group.bands) band.row = decodeRow(band.row, bytes);
   }
   return scene;
 }
@@ -68,23 +68,24 @@ function firstAbove(sorted, value, low = 0, high = sorted.length) {
   return low;
 }
 
+function decodeRow(stored, bytes) {
+  const { length } = stored;
+  const column = (place) => place && fromManyPlanes(bytes, ...place, length);
+  const [gap, lasts] = [column(stored.gap), column(stored.duration)];
+  const [start, end] = [new Float64Array(length), new Float64Array(length)];
+  for (let i = 0, time = stored.first; i < length; i++) {
+    start[i] = time += gap[i];
+    end[i] = time += lasts[i];
+  }
+  const extra = Object.fromEntries(Object.entries(stored.extra).map(([name, place]) => [name, column(place)]));
+  return new Row(start, end, column(stored.label), column(stored.count), column(stored.fill), extra);
+}
+
 /** Slices that do not overlap. A running total of their time makes drawing cost the same for any number of them. */
 class Row {
-  constructor(stored, bytes) {
-    const length = (this.length = stored.length);
-    const column = (place) => place && fromManyPlanes(bytes, ...place, length);
-    const [gap, lasts] = [column(stored.gap), column(stored.duration)];
-    const start = (this.start = new Float64Array(length));
-    const end = (this.end = new Float64Array(length));
-    for (let i = 0, time = stored.first; i < length; i++) {
-      start[i] = time += gap[i];
-      end[i] = time += lasts[i];
-    }
-    this.label = column(stored.label);
-    this.counts = column(stored.count);
-    this.fills = column(stored.fill);
+  constructor(start, end, label = null, counts = null, fills = null, extra = {}) {
+    Object.assign(this, { start, end, label, counts, fills, extra, length: start.length });
     this.total = this.runningTotal(null);
-    this.extra = Object.fromEntries(Object.entries(stored.extra).map(([name, place]) => [name, column(place)]));
   }
 
   /** The host thread that launched GPU work and when, or null. timeline/work.py says how these are stored. */

@@ -9,17 +9,19 @@ class Search {
     this.box?.addEventListener("keydown", (event) => event.key === "Enter" && this.next(event.shiftKey ? -1 : 1));
   }
 
-  /** Any part of a name matches, in either case. Between double quotes, only a whole name does. */
+  /** Any part of a name matches, in either case. Between double quotes, only a whole name does.
+   * op:"name" matches that op and the work that has it as its innermost op, which is what the tables count. */
   find(text) {
     const { timeline } = this;
     if (!this.box) return;
     this.text = this.box.value = text;
     const query = text.trim().toLowerCase();
-    const whole = query.match(/^"(.+)"$/s)?.[1];
+    const [, ofOp, whole] = query.match(/^(op:)?"(.+)"$/s) ?? [];
     this.highlight = this.current = null;
     if (query) {
       const matches = (name) => (whole ? name === whole : name.includes(query));
-      const wanted = Uint8Array.from(timeline.scene.labels, (label) => namesOf(label).some(matches));
+      const names = ofOp ? ({ caption, name }) => [(caption || name).toLowerCase()] : namesOf;
+      const wanted = Uint8Array.from(timeline.scene.labels, (label) => names(label).some(matches));
       this.highlight = new Highlight(timeline.places, ({ row }) => row.marks(wanted));
       this.highlight.dimmed.add("slices").add("calls");
       if (!this.highlight.rows.size) this.highlight.dimmed.add("work");
@@ -30,9 +32,9 @@ class Search {
   }
 
   /** For a click on a name: the view goes to a match, unless it holds one already. */
-  findExactly(name) {
+  findExactly(name, isOp) {
     this.timeline.selection.clear();
-    this.find(`"${name}"`);
+    this.find(exactly(name, isOp));
     for (const { panel, lane } of this.highlight.places) if (lane.kind === "work") panel.fold(false);
     if (!this.highlight.coversAny(this.timeline.from, this.timeline.to)) this.next(1);
   }
@@ -40,11 +42,10 @@ class Search {
   /** Selects the match after (1) or before (-1) the last one shown, and zooms to it. */
   next(direction) {
     const { timeline, highlight } = this;
-    const edge = direction > 0 ? timeline.from : timeline.to;
-    const match =
-      highlight?.nearest(this.current ?? edge, direction) ?? highlight?.nearest(-direction * Infinity, direction);
+    const from = this.current ?? { time: direction > 0 ? timeline.from : timeline.to };
+    const match = highlight?.beside(from, direction) ?? highlight?.beside({ time: -direction * Infinity }, direction);
     if (!match) return;
-    this.current = match.row.start[match.index];
+    this.current = match;
     timeline.selection.pick(match);
     timeline.zoomTo(timeline.selection.stretch, 3);
   }
@@ -61,6 +62,8 @@ class Search {
     return merged ? `${text} There may be more: a merged block is found by its longest event only.` : text;
   }
 }
+
+const exactly = (name, isOp) => `${isOp ? "op:" : ""}"${name}"`;
 
 /** In lower case, and worked out at the first search. */
 function namesOf(label) {

@@ -35,7 +35,7 @@ class StepStrip {
   go(index) {
     const { selection } = this.timeline;
     selection.pick({ ...this.place, index: clamp(index, 0, this.place.row.length - 1) });
-    if (selection.stretch) this.timeline.zoomTo(selection.stretch, 0.04);
+    this.timeline.zoomTo(selection.stretch, 0.04);
   }
 
   /** From the step in the middle of the view. A view of several steps goes to its first or last one. */

@@ -17,6 +17,7 @@ class Timeline {
     this.axis.style.height = `${AXIS_HEIGHT}px`;
     this.cursor = Object.assign(element("div", "cursor"), { hidden: true });
     this.tip = Object.assign(element("div", "tip"), { hidden: true });
+    this.marker = element("div", "marker");
     this.panels = scene.groups.map((group) => new Panel(group, this));
     this.places = this.panels.flatMap((panel) => panel.places());
     this.strips = this.places.filter(({ lane }) => lane.kind === "steps").map((place) => new StepStrip(this, place));
@@ -27,6 +28,7 @@ class Timeline {
       this.ruler,
       ...this.panels.map((panel) => panel.element),
       this.links.element,
+      this.marker,
       this.cursor,
       this.tip,
     );
@@ -37,6 +39,8 @@ class Timeline {
     );
     this.opening =
       scene.span >= MIN_WORK_SHARE * (this.whole.end - this.whole.start) ? this.whole : withMargins(0, scene.span);
+    this.charts = this.panels.flatMap((panel) => panel.charts(this.whole));
+    this.selectable = [...this.places, ...this.charts];
     this.showStretch(this.opening);
     this.fit(); // at once, for a frame out of sight gets no animation frames, and may still be printed
     connectControls(this);
@@ -62,6 +66,11 @@ class Timeline {
     return launched?.rows.size ? launched : this.search.highlight;
   }
 
+  /** The strip of the selected step, or else the first. */
+  get strip() {
+    return this.strips.find(({ place }) => place.row === this.selection.stretch?.step?.row) ?? this.strips[0];
+  }
+
   timeAt(event) {
     return this.from + (event.clientX - this.plot.getBoundingClientRect().left - this.gutter) * this.step;
   }
@@ -81,9 +90,14 @@ class Timeline {
     this.show(start, end - start);
   }
 
-  showAll() {
+  clear() {
     this.selection.clear();
     this.search.find("");
+    this.tip.hidden = true;
+  }
+
+  showAll() {
+    this.clear();
     this.showStretch(this.whole);
   }
 
@@ -106,11 +120,11 @@ class Timeline {
     if (end < this.from || start > this.to) this.pan((start + end - this.from - this.to) / 2);
   }
 
-  /** Selects what a card or a table's row leads to: the kernel or gap that lies exactly there, or else the range. */
+  /** Selects what a card or a table's row leads to: the kernel, gap or step that lies exactly there, or else the range. */
   reveal(start, end, panel = null) {
     panel?.fold(false);
     const exact = this.places
-      .filter((place) => place.panel === panel && place.lane.kind !== "steps")
+      .filter((place) => place.panel === panel)
       .map((place) => ({ ...place, index: place.row.near((start + end) / 2, 0) }))
       .find(({ row, index }) => row.start[index] === start && row.end[index] === end);
     if (exact) this.selection.pick(exact);
@@ -118,34 +132,57 @@ class Timeline {
     this.zoomTo({ start, end });
   }
 
-  /** Scrolls the page until a panel, or else the timeline's top, is in sight and clear of the inspector. */
-  scrollTo(panel = null) {
+  /** Scrolls the page until a panel, or else the first, is in sight, with as much of the timeline as there is room for. */
+  scrollTo(panel = this.panels[0]) {
     this.root.scrollIntoView({ block: "nearest" });
-    if (!panel) return;
-    panel.element.style.scrollMargin = `${this.ruler.offsetHeight}px 0 ${this.inspector.element.offsetHeight}px`;
-    panel.element.scrollIntoView({ block: "nearest" });
+    this.scrollToPart(panel.element);
+    if (this.selection.slice?.panel === panel) this.scrollToSlice(this.selection.slice);
   }
 
-  /** Scrolls the page only as far as it takes to show a slice between the axis and the inspector. */
+  scrollToPart(part) {
+    const { top, height } = part.getBoundingClientRect();
+    this.scrollToReach({ top: top - this.plot.getBoundingClientRect().top, height });
+  }
+
   scrollToSlice(slice) {
     const reach = slice.panel.reachOf(slice);
-    if (!reach) return;
-    const top = this.plot.getBoundingClientRect().top + reach.top;
-    const covered = top + reach.height + CLEARANCE - (innerHeight - this.inspector.element.offsetHeight);
-    scrollBy(0, Math.min(Math.max(covered, 0), top - this.ruler.offsetHeight - CLEARANCE));
+    if (reach) this.scrollToReach(reach);
+  }
+
+  /** Scrolls only as far as it takes to show this part of the plot between the axis and the inspector.
+   *  It is a marker that is brought into view, since only that also scrolls a notebook around this frame. */
+  scrollToReach({ top, height }) {
+    const [above, below] = [this.ruler, this.inspector.element].map((cover) => cover.offsetHeight + CLEARANCE);
+    const needed = Math.min(above + height + below, sight.most);
+    Object.assign(this.marker.style, { top: `${top - above}px`, height: `${needed}px` });
+    this.marker.scrollIntoView({ block: "nearest" });
+    this.marker.style.height = 0; // or it would lengthen the page once the lanes fold
   }
 
   /** What the address keeps. Whatever is as the page opened is left out. */
   state() {
     const moved = Math.abs(this.from - this.opening.start) >= 1 || Math.abs(this.to - this.opening.end) >= 1;
     const view = moved && `${Math.round(this.from)},${Math.round(this.to)}`;
-    return { view, find: this.search.text, ...this.selection.state() };
+    const numbers = (list, wanted) => list.flatMap((each, number) => (wanted(each) ? number : [])).join();
+    const fold = numbers(this.panels, ({ group, foldedAtFirst }) => group.folded !== foldedAtFirst);
+    const levels = numbers(this.deepLanes, ({ lane }) => lane.opened);
+    return { view, find: this.search.text, ...this.selection.state(), fold, levels };
+  }
+
+  get deepLanes() {
+    return this.panels.flatMap((panel) => [...panel.openers.keys()].map((lane) => ({ panel, lane })));
   }
 
   restore(state) {
+    const lists = (key, number) => (state[key] ?? "").split(",").includes(String(number));
+    this.panels.forEach((panel, number) => panel.fold(panel.foldedAtFirst !== lists("fold", number)));
+    this.deepLanes.forEach(({ panel, lane }, number) => panel.open(lane, lists("levels", number)));
     this.search.find(state.find ?? "");
     this.selection.restore(state);
     this.showStretch(stretchIn(state.view) ?? this.opening);
+    if (!Object.values(this.state()).some(Boolean)) return;
+    this.root.scrollIntoView();
+    if (this.selection.slice) this.scrollToSlice(this.selection.slice);
   }
 
   recolour() {

@@ -1,0 +1,132 @@
+"""A Diff as a scene: of each run, one real step of each kind that its tables average."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from graphprof.common.units import duration
+from graphprof.results.diff import Diff, DiffSide
+from graphprof.results.evidence import Evidence
+from graphprof.results.report import DeviceReport, Report
+from graphprof.trace.intervals import Intervals
+from graphprof.views.timeline.build import Budget, within_budget
+from graphprof.views.timeline.gpu import gpu_group
+from graphprof.views.timeline.scene import Group, Labels, Lane, Row, Scene
+from graphprof.views.timeline.work import Streams
+
+MIN_CLOCK_SHARE = 0.005  # of the step; less hardly shows in the three digits of a table
+
+_BORROWED = ("Op", "Not recorded here. It is that of the same kernel in the other run, as in the tables.")
+
+
+def diff_scene(diff: Diff, budget: Budget) -> Scene:
+    """It has no groups where neither trace can be read, and its notes then say why."""
+    in_steps = all(side.steps for side in diff.sides)
+    scene = Scene([], Labels(), 1, "Real steps, as recorded" if in_steps else "Each whole run, as recorded")
+    # One side at a time, since a large trace is read again for it.
+    before, after = (
+        list(_groups(scene, diff, name, side, report, budget.shared(2)))
+        for name, side, report in zip(("Before", "After"), diff.sides, diff._reports, strict=True)
+    )
+    scene.groups = before + after
+    if not scene.groups:
+        return scene
+    if in_steps:
+        scene.notes.append(
+            "Each step drawn is the one nearest to the mean of its kind. The tables give the mean over all steps."
+        )
+    rows = _work(before), _work(after)
+    for own, other in (rows, rows[::-1]):
+        _borrow_ops(own, other, scene.labels)
+    return within_budget(scene, budget)
+
+
+def _groups(scene: Scene, diff: Diff, name: str, side: DiffSide, report: Report, budget: Budget) -> Iterator[Group]:
+    (trace,) = report.traces
+    evidence, note = (report._evidence[0], None) if report._evidence else report._read_again(trace)
+    if evidence is None:
+        scene.notes.append(f"{name}: {note}")
+        return
+    if (clock_ns := side.step_ns - side.equal_clock_step_ns) >= MIN_CLOCK_SHARE * side.step_ns:
+        scene.notes.append(
+            f"{name} ran at a lower clock. The tables take {duration(clock_ns)} out of its step for that."
+        )
+    device = next(device for device in trace.devices if device.id == side.device)
+    linked = len(evidence.trace.work) <= budget.linked
+    streams = Streams(evidence, device.id, scene.labels, None, linked=linked).lanes()
+    whole = gpu_group(device, trace, evidence, streams, device.start_ns, scene.labels)
+    for kind, (title, time) in _stretches(diff, side, device, evidence).items():
+        scene.span = max(scene.span, int(time.end[-1] - time.start[0]))
+        whose = ", ".join(filter(None, [name, kind]))
+        yield replace(_cut(whole, time), title=f"{whose} · {title} · {duration(time.total)}", side=whose)
+
+
+def _stretches(
+    diff: Diff, side: DiffSide, device: DeviceReport, evidence: Evidence
+) -> dict[str, tuple[str, Intervals]]:
+    """By the name of its kind, the name and the time of each step to draw."""
+    window = evidence.window[device.id] if evidence.window else Intervals.union([device.start_ns], [device.end_ns])
+    steps = [(step.name, Intervals.union([step.start_ns], [step.end_ns]) & window) for step in device.steps]
+    steps = [(name, time) for name, time in steps if len(time)]
+    if not steps or not all(each.steps for each in diff.sides):
+        return {"": (f"GPU {device.id}", window)} if len(window) else {}
+    kinds = [
+        (kind.name, kind.before_share, kind.before_ns)
+        if side is diff.before
+        else (kind.name, kind.after_share, kind.after_ns)
+        for kind in diff.kinds
+    ]
+    lengths = np.array([time.total for _, time in steps])
+    nearest: dict[int, str] = {}
+    for name, share, ns in sorted(kinds, key=lambda kind: -kind[1]) or [("", 1, side.step_ns)]:
+        if share:
+            nearest.setdefault(int(np.argmin(np.abs(lengths - ns))), name)
+    return {name: steps[index] for index, name in nearest.items()}
+
+
+def _cut(group: Group, time: Intervals) -> Group:
+    """Work belongs whole to the step in which it starts, as in the tables. All else ends at the step's edges."""
+    start, end = int(time.start[0]), int(time.end[-1])
+
+    def clipped(row: Row) -> Row:
+        row = row[(row.end > start) & (row.start < end)]
+        return replace(row, start=row.start.clip(start, end), end=row.end.clip(start, end))
+
+    def cut(lane: Lane) -> Lane:
+        rows = [row[time.holds(row.start)] if lane.kind == "work" else clipped(row) for row in lane.rows]
+        return replace(lane, rows=list(filter(len, rows)), extent=lane.extent and (start, end))
+
+    lanes = [lane for lane in map(cut, group.lanes) if lane.rows or lane.extent]
+    streams = [number for number, lane in enumerate(lanes) if lane.kind == "work"]
+    bands = [
+        replace(band, row=row, first=streams[0], last=streams[-1])
+        for band in group.bands
+        if streams and not band.faint and len(row := clipped(band.row))
+    ]
+    return replace(group, origin=start, lanes=lanes, bands=bands)
+
+
+def _work(groups: list[Group]) -> list[Row]:
+    return [row for group in groups for lane in group.lanes if lane.kind == "work" for row in lane.rows]
+
+
+def _borrow_ops(own: list[Row], other: list[Row], labels: Labels) -> None:
+    """Gives kernels with no op, as inside a graph, the ops that they have in the other run, call by call."""
+    known = list(labels)
+    ops: dict[str, list[str]] = defaultdict(list)
+    unnamed: dict[str, list[tuple[Row, int]]] = defaultdict(list)
+    for row in other:
+        for label in (known[code] for code in row.label.tolist()):
+            ops[label.name].append(label.caption)
+    for row in own:
+        for index, label in enumerate(known[code] for code in row.label.tolist()):
+            if not label.caption:
+                unnamed[label.name].append((row, index))
+    for name, calls in unnamed.items():
+        if (theirs := ops[name]) and all(theirs):
+            for number, (row, index) in enumerate(calls):
+                label, op = known[row.label[index]], theirs[number * len(theirs) // len(calls)]
+                facts = (("Op", op), *label.facts)
+                row.label[index] = labels.code(label._replace(caption=op, facts=facts, remarks=(_BORROWED,)))
