@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphprof.common.record import TRACE_NAME
-from graphprof.trace.files.content import Content, content_at, looks_like_trace
+from graphprof.trace.files.content import NAMES_OF_TRACES, Content, content_at, looks_like_trace
 from graphprof.trace.files.source import unpacked_name
 
 # Only these are opened: a logdir may hold a great many images and checkpoints.
@@ -70,9 +70,13 @@ def _newest_first(name: str) -> tuple[int, list[str]]:
 
 
 def _is_served(path: Path, root: Path) -> bool:
-    """A link, or a saved report with the paths in it, could lead out of the logdir."""
-    inside = Path(os.path.realpath(path)).is_relative_to(root)
-    return inside and looks_like_trace(path) and content_at(path) != Content.SAVED_REPORT
+    """A file that is named as a trace is listed even if it is broken, so that its reader learns why."""
+    # A link, or a saved report with the paths in it, could lead out of the logdir.
+    if not Path(os.path.realpath(path)).is_relative_to(root) or not looks_like_trace(path):
+        return False
+    content = content_at(path)
+    named = unpacked_name(path).endswith(NAMES_OF_TRACES)
+    return content in (Content.TRACE, Content.EXPORT) or (named and content != Content.SAVED_REPORT)
 
 
 def _natural(name: str) -> list[str]:

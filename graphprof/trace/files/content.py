@@ -11,14 +11,15 @@ from graphprof.trace.files.source import Source, StrPath, opened, unpacked_name
 
 JSON_START = re.compile(rb'\s*(?:\{\s*(?:["}]|\Z)|\[\s*(?:[{\[\]]|\Z))')
 EXPORT_KEY = "graphprof_export"  # the first key of a Chrome trace that `graphprof export` wrote
+NAMES_OF_TRACES = (".trace.json", ".xplane.pb", ".nsys-rep", watch_log.SUFFIX)
 
 _REPORT_KEY = re.compile(rb'"(?:schema_version|traces)"\s*:')
 _EXPORT_START = re.compile(rb'\s*\{\s*"%b"\s*:' % EXPORT_KEY.encode())
 _WATCH_KEY = re.compile(rb'"%b"\s*:' % watch_log.VERSION_KEY.encode())
-_TRACE_KEY = re.compile(rb'"(?:traceEvents|schemaVersion|deviceProperties|baseTimeNanoseconds|ph)"\s*:')
+# Not `schemaVersion`, which torch writes first: so do Docker and many others.
+_TRACE_KEY = re.compile(rb'"(?:traceEvents|deviceProperties|baseTimeNanoseconds)"\s*:|"ph"\s*:\s*"')
 # How a file's name ends, and how the name ends of a fuller file that the same run may have left beside it.
 _TWINS = {".trace.json": ".xplane.pb", "_results.json": "_results.db", ".nsys-rep": ".sqlite"}
-_NAMES_OF_TRACES = (".trace.json", ".xplane.pb", ".nsys-rep", watch_log.SUFFIX)
 
 
 class Content(Enum):
@@ -68,7 +69,7 @@ def looks_like_trace(path: StrPath) -> bool:
         return not any(other.endswith((".trace.json", ".xplane.pb")) for other in others)
     if _has_twin(os.fspath(path)):
         return False
-    if name.endswith(_NAMES_OF_TRACES):
+    if name.endswith(NAMES_OF_TRACES):
         return True
     content = content_at(path)
     return content in (Content.TRACE, Content.EXPORT, Content.WATCH_LOG) or (

@@ -29,7 +29,9 @@ def overall(device: DeviceReport) -> Markup:
     if device.host_ns:
         times = {**times, "host": 0, **device.host_ns}
     shares, inferred = by_style({part: device.share(time) for part, time in times.items()}), inferred_causes(device)
-    return tag("div", bar(shares, inferred), share_legend(shares, inferred), class_="overall")
+    return tag(
+        "div", tag("h2", "The GPU's time"), bar(shares, inferred), share_legend(shares, inferred), class_="overall"
+    )
 
 
 def figures(device: DeviceReport, trace: TraceReport, origin: int | None) -> Markup:

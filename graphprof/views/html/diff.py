@@ -15,7 +15,8 @@ def diff_body(diff: Diff, setting: PageSetting) -> Body:
     errors = [tag("p", tag("b", "Error: "), f"{each.path}: {each.message}", class_="warning") for each in diff.errors]
     scene = diff_scene(diff, setting.budget)
     # A rare op may be in none of the steps that are drawn.
-    ops, kernels = ({label.caption for label in scene.labels}, {label.name for label in scene.labels})
+    drawn = {(name, label.caption or None) for label in scene.labels for name in (label.name, label.caption)}
+    links = Links(holds=lambda name, op: (name, op) in drawn)
     longest = max([1, *(ns for row in (*diff.ops, *diff.causes) for ns in (row.before_ns, row.after_ns))])
 
     def pair(row: TimeChange | KernelChange) -> Markup:
@@ -36,10 +37,10 @@ def diff_body(diff: Diff, setting: PageSetting) -> Body:
         tag("div", key("rest", "Before"), key("kernel", "After"), class_="legend"),
         tag(
             "div",
-            draw(tables.OPS, diff, Links(names=ops), picture=pair),
+            draw(tables.OPS, diff, links, picture=pair),
             draw(tables.CAUSES, diff, picture=pair),
             class_="tables",
         ),
-        draw(tables.KERNELS, diff, Links(names=kernels), picture=pair),
+        draw(tables.KERNELS, diff, links, picture=pair),
     )
     return Body(" to ".join(PurePath(side.path).name for side in diff.sides), diff.headline, section)

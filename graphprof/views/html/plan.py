@@ -18,14 +18,20 @@ def code(text: str | None) -> Content:
 
 def _steps(trace: TraceReport) -> Markup:
     before = max(trace.models[0].step_ns, 1)
-    rows = []
+    now = [tag("b", "As it is"), bar({"rest": 1}), tag("b", duration(before))]
+    rows = [tag("li", now, class_="stair")]
     for step in trace.plan:
         left = min(step.step_after_ns / before, 1)
         summary = [
-            tag("span", tag("b", step.remedy), f", {words.CHANGES_RESULTS}" if step.changes_results else None),
-            bar({"rest": left, "replay": 1 - left}, {"replay"}, titled=False),
+            tag("span", tag("b", step.remedy), f" ({words.CHANGES_RESULTS})" if step.changes_results else None),
+            bar({"rest": left}),
             tag("span", tag("b", duration(step.step_after_ns)), f" ({span_of(*step.step_after_range_ns)})"),
         ]
-        rows.append(tag("li", tag("details", tag("summary", summary), tag("p", prose(step.advice)), code(step.code))))
+        rows.append(
+            tag(
+                "li",
+                tag("details", tag("summary", summary, class_="stair"), tag("p", prose(step.advice)), code(step.code)),
+            )
+        )
     title = f"From {words.start(trace)}. Each time is with all the remedies so far; open one for its code."
     return tag("div", tag("h2", "Plan"), tag("p", title, class_="muted"), tag("ol", rows), class_="plan")

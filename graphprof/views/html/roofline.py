@@ -49,7 +49,7 @@ def roofline(device: DeviceReport, links: Links | None) -> Content:
     dots = sorted(dots[:MAX_DOTS], key=lambda dot: -(dot.op.saving_at_limit_ns or 0))
 
     def name(dot: _Dot) -> Markup:
-        return searchable(dot.op.name, dot.op.name, links, op=True)
+        return searchable(dot.op.name, dot.op.name, links, dot.op.name)
 
     answer = [
         tag("p", tag("b", "Furthest from its limit: "), name(furthest), f", at {furthest.words}."),
@@ -92,7 +92,7 @@ def _plot(dots: list[_Dot], links: Links | None) -> Markup:
                 title=text,
                 aria_label=text,
                 data_search=dot.op.name if links else None,
-                data_op=bool(links),
+                data_op=dot.op.name if links else None,
             )
         )
     lines = [

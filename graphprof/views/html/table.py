@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from graphprof.views.html.parts import bar, key, muted
 from graphprof.views.markup import Content, Markup, tag
 from graphprof.views.palette import ALWAYS_INFERRED, STYLES
-from graphprof.views.tables.columns import CAUSE, DURATION, OF_LIMIT, OP, Column, Table
+from graphprof.views.tables.columns import CAUSE, DURATION, OF_LIMIT, Column, Table
 
 SHOWN_ROWS = 10  # the rest are a click away
 MAX_ROWS = 2_000  # of any grid: enough to list each GPU of a large job
@@ -19,7 +19,7 @@ class Links:
     """Says that a table has a timeline beside it. `locate` gives the attributes that lead to a row's time, if any."""
 
     locate: Callable[[Any], Mapping[str, int]] = lambda row: {}
-    names: Container[str] | None = None  # those that the timeline holds, where it may lack some
+    holds: Callable[[str, str | None], bool] = lambda name, op: True  # whether a search would find this name
 
 
 class Bar(NamedTuple):
@@ -58,7 +58,8 @@ def draw(
         if column is columns[0] and links and (link := links.locate(row)):
             content = tag("button", text, class_="link name", **link)
         elif column.format.role == "name":
-            content = searchable(column.search(row) if column.search else value, text, links, op=column.format is OP)
+            name = column.search(row) if column.search else value
+            content = searchable(name, text, links, column.op(row) if column.op else None)
         elif column.format is CAUSE and value in STYLES:
             content = key(value, STYLES[value].title, inferred=value in inferred)
         elif column.format is OF_LIMIT:
@@ -100,12 +101,17 @@ def sorting_as(value: float, content: Content) -> Markup:
     return tag("data", content, value=value)
 
 
-def searchable(name: str, text: str, links: Links | None, *, op: bool = False) -> Markup:
-    """With a timeline, a click finds the name there. For an `op`, it finds the work that a table counts under it."""
-    stands_for_none = name.startswith("(") and name.endswith(")") and "::" not in name  # as "(no module)" does
-    if links and not stands_for_none and (links.names is None or name in links.names):
+def searchable(name: str, text: str, links: Links | None, op: str | None = None) -> Markup:
+    """With a timeline, a click finds the name there; with `op`, only in the work that has this innermost op."""
+    op = None if op is None or _stands_for_none(op) else op
+    if links and not _stands_for_none(name) and links.holds(name, op):
         return tag("button", text, class_="link name", title=name, data_search=name, data_op=op)
     return tag("span", text, class_="name", title=name)
+
+
+def _stands_for_none(name: str) -> bool:
+    """As "(no module)" does."""
+    return name.startswith("(") and name.endswith(")") and "::" not in name
 
 
 def grid(

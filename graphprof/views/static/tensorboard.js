@@ -46,10 +46,13 @@ const address = {
   },
 };
 
-/** Replaces the options. The first is selected, unless `chosen` is among them. */
+/** Replaces the options. The first is selected where nothing is `chosen`, and none where what is chosen is not there. */
 function offer(select, options, chosen) {
-  select.replaceChildren(...options.map(([value, text]) => new Option(text, value, false, value === chosen)));
+  select.replaceChildren(...options.map(([value, text]) => new Option(text, value)));
+  if (chosen !== undefined) select.value = chosen;
 }
+
+const tracesIn = (runs) => runs.flatMap(({ run, workers }) => workers.map(({ worker }) => `${run}/${worker}`));
 
 /** Why `url` has no page, or "" if it has one. The server remembers the page, so that loading it next is quick. */
 async function failureOf(url) {
@@ -64,16 +67,19 @@ class Tab {
   constructor() {
     [this.run, this.worker] = ["run", "worker"].map((id) => make("select", { id }));
     this.message = make("p", { role: "status" });
-    Object.assign(this, { runs: [], frame: null, latest: 0 });
-    const refresh = make("button", { onclick: () => this.refresh() }, "Refresh");
-    const nav = make("nav", {}, make("label", {}, "Run", this.run), make("label", {}, "Worker", this.worker), refresh);
+    this.refreshed = make("span", { role: "status" });
+    Object.assign(this, { runs: [], frame: null, shown: {}, latest: 0 });
+    const refresh = make("button", { onclick: () => this.refreshAndTell() }, "Refresh");
+    const pickers = [make("label", {}, "Run", this.run), make("label", {}, "Worker", this.worker)];
+    const nav = make("nav", {}, ...pickers, refresh, this.refreshed);
     document.head.append(make("style", {}, STYLE));
     document.body.append(nav, this.message);
     this.run.addEventListener("change", () => this.show({ run: this.run.value }, true));
     this.worker.addEventListener("change", () => this.show(this.choice(), true));
     addEventListener("message", ({ source, data }) => {
       if (source !== this.frame?.contentWindow || typeof data?.graphprofAddress !== "string") return;
-      address.write({ ...this.choice(), view: data.graphprofAddress });
+      this.shown.view = data.graphprofAddress;
+      address.write(this.shown);
     });
     parent.addEventListener("popstate", () => this.followAddress());
     new MutationObserver(() => this.sendTheme()).observe(parent.document.body, { attributeFilter: ["class"] });
@@ -85,9 +91,9 @@ class Tab {
   }
 
   followAddress() {
-    const wanted = address.read();
-    const changed = wanted.run !== this.run.value || wanted.worker !== this.worker.value;
-    if (address.isOurs() && wanted.run && changed && this.runs.length) this.show(wanted);
+    const wanted = { view: "", ...address.read() };
+    const changed = ["run", "worker", "view"].some((key) => wanted[key] !== this.shown[key]);
+    if (address.isOurs() && wanted.run && changed) this.refresh(); // a link may be to a trace that is newer than the list
   }
 
   sendTheme() {
@@ -103,35 +109,54 @@ class Tab {
     Object.assign(this.message, { textContent: text, hidden: false });
   }
 
+  async refreshAndTell() {
+    const before = new Set(tracesIn(this.runs));
+    this.refreshed.textContent = "Looking…";
+    const answered = await this.refresh();
+    const traces = tracesIn(this.runs);
+    const added = traces.filter((trace) => !before.has(trace)).length;
+    const found = `${traces.length} ${traces.length === 1 ? "trace" : "traces"}, ${added || "none"} new`;
+    this.refreshed.textContent = answered ? `Refreshed at ${new Date().toLocaleTimeString()}: ${found}.` : "";
+  }
+
+  /** Whether TensorBoard answered. */
   async refresh() {
     try {
       this.runs = await (await fetch("runs")).json();
     } catch {
-      return this.say(NO_ANSWER);
+      this.say(NO_ANSWER);
+      return false;
     }
-    if (this.runs.length)
-      return this.show({
-        ...this.choice(),
-        worker: this.worker.length ? this.worker.value : undefined,
-        ...address.read(),
-      });
-    for (const select of [this.run, this.worker]) offer(select, []);
-    this.say(NO_TRACE);
+    const wanted = address.read();
+    this.show(wanted.run ? wanted : this.shown);
+    return true;
   }
 
-  async show({ run, worker, view = "" }, newEntry = false) {
+  /** Fills the pickers, and returns what the logdir lacks of this choice, if anything. */
+  choose(run, worker) {
     offer(
       this.run,
       this.runs.map((each) => [each.run, each.run]),
       run,
     );
-    const { workers } = this.runs[this.run.selectedIndex];
+    const workers = this.runs[this.run.selectedIndex]?.workers ?? [];
     const each = workers.map((one) => [one.worker, one.title]);
-    offer(this.worker, workers.length > 1 ? [...each, ["", `All ${workers.length} together`]] : each, worker);
-    address.write({ ...this.choice(), view }, newEntry);
+    if (workers.length > 1) offer(this.worker, [...each, ["", `All ${workers.length} together`]], worker);
+    else offer(this.worker, each, worker || undefined);
+    if (this.worker.selectedIndex >= 0) return "";
+    if (!run) return NO_TRACE;
+    const missing = workers.length ? `The run ${run} holds no trace ${worker}.` : `The logdir holds no run ${run}.`;
+    return `${missing} Choose another, or press Refresh once it is there.`;
+  }
+
+  async show({ run, worker, view = "" }, newEntry = false) {
+    const turn = ++this.latest;
+    const missing = this.choose(run, worker);
+    this.shown = { ...(missing ? { run, worker } : this.choice()), view };
+    if (missing) return this.say(missing);
+    address.write(this.shown, newEntry);
     this.say("Analysing…");
     const url = `report?${new URLSearchParams(this.choice())}`;
-    const turn = ++this.latest;
     const failure = await failureOf(url);
     if (turn !== this.latest) return; // the reader has chosen again meanwhile
     if (failure) return this.say(failure);

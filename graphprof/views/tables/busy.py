@@ -3,7 +3,7 @@
 from graphprof.results.busy import ModuleTotal, OpTotal, ShapeTotal, rate
 from graphprof.results.collectives import CollectiveTotal, LateArrival
 from graphprof.results.report import DeviceReport
-from graphprof.views.tables.columns import COUNT, DURATION, NAME, OF_LIMIT, OP, SHARE, TEXT, Column, Format, Table
+from graphprof.views.tables.columns import COUNT, DURATION, NAME, OF_LIMIT, SHARE, TEXT, Column, Format, Table
 
 _RATE = Format(rate)
 _TIME = (Column("Time", "gpu_ns", DURATION), Column("Share", "share", SHARE), Column("Kernels", "kernels", COUNT))
@@ -28,7 +28,7 @@ def _what_is_lacking(op: OpTotal, device: DeviceReport) -> str | None:
     return None
 
 
-_OP = Column("Op", "op", OP, lambda row, _: row.name, remark=_what_is_lacking)
+_OP = Column("Op", "op", NAME, lambda row, _: row.name, op=lambda row: row.name, remark=_what_is_lacking)
 
 OPS = Table("Kernel time by op", "ops", OpTotal, (_OP, *_TIME, *_RATES))
 SHAPES = Table(

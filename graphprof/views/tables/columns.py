@@ -26,7 +26,6 @@ TEXT = Format(str, "text")
 CAUSE = Format(str, "text")  # a key of results/causes.py; the page gives its colour and title
 LIST = Format(", ".join, "text")
 NAME = Format(str, "name")
-OP = Format(str, "name")  # the innermost op of GPU work; the page finds that work, and none of the ops that it calls
 KERNEL = Format(short_name, "name")
 
 
@@ -38,6 +37,7 @@ class Column:
     compute: Callable[[Any, Any], Any] | None = None  # from the row and the owner
     prefix: Callable[[Any], str] | None = None  # from the owner: what qualifies each value, such as ">= "
     search: Callable[[Any], str] | None = None  # from the row: what the timeline calls a name, if that differs
+    op: Callable[[Any], str] | None = None  # from the row: the innermost op, where it counts only that op's work
     remark: Callable[[Any, Any], str | None] | None = None  # from the row and the owner: what to know about a value
 
     def value(self, row: Any, owner: Any) -> Any:

@@ -1,7 +1,7 @@
 """The tables of a Comparison."""
 
 from graphprof.results.comparison import NamedKernel, TimeShare
-from graphprof.views.tables.columns import COUNT, DURATION, KERNEL, NAME, OP, SHARE, Column, Table
+from graphprof.views.tables.columns import COUNT, DURATION, KERNEL, NAME, SHARE, Column, Table
 from graphprof.views.tables.frames import Frames, own_frame
 
 _FIGURES = (
@@ -10,8 +10,9 @@ _FIGURES = (
     Column("Kernels", "kernels", COUNT),
 )
 _BY_KERNEL = (Column("Kernel", "name", KERNEL), *_FIGURES)
+_OP = Column("Op", "name", NAME, op=lambda row: row.name)
 
-OPS = Table("The graphed trace's kernel time, by op", "ops", TimeShare, (Column("Op", "name", OP), *_FIGURES))
+OPS = Table("The graphed trace's kernel time, by op", "ops", TimeShare, (_OP, *_FIGURES))
 MODULES = Table("Module or record_function", "modules", TimeShare, (Column("Module", "name", NAME), *_FIGURES))
 HIDDEN = Table("Hidden in graph loops (estimated)", "hidden", TimeShare, _BY_KERNEL)
 UNMATCHED = Table("Not matched", "unmatched", TimeShare, _BY_KERNEL)

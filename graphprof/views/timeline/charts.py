@@ -32,8 +32,8 @@ def device_charts(device: DeviceReport, evidence: DeviceEvidence) -> list[Lane]:
     slowdown = [_broken_at_rests(line, device, evidence) for line in slowdown]
     clocks, power, limit, clock_note = [], [], None, ""
     if log := evidence.clock:
-        # Where the analysis puts each reading, or the line would fall later than the throttling that it shows.
-        clocks += series("SM clock", *near(log.time - evidence.clock_lag_ns, log.sm_mhz), "line", "steps")
+        read = series("SM clock", *near(log.time, log.sm_mhz), "line", "steps")
+        clocks += [_without_lag(line, evidence.clock_lag_ns) for line in read]
         power += series("power", *near(log.time, log.power_w), "line", "steps")
         if len(sampled := log.time[np.isfinite(log.sm_mhz)]) > 1:
             lag, interval = duration(evidence.clock_lag_ns), duration(float(np.median(np.diff(sampled))))
@@ -54,6 +54,11 @@ def device_charts(device: DeviceReport, evidence: DeviceEvidence) -> list[Lane]:
             note=POWER_NOTE,
         ),
     ]
+
+
+def _without_lag(line: Series, lag: int) -> Series:
+    """As the analysis reads it, or the line would fall later than the throttling that it shows. The last value holds."""
+    return replace(line, time=np.r_[line.time - lag, line.time[-1]], value=np.r_[line.value, line.value[-1]])
 
 
 def _broken_at_rests(line: Series, device: DeviceReport, evidence: DeviceEvidence) -> Series:

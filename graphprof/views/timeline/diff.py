@@ -49,7 +49,8 @@ def _groups(scene: Scene, diff: Diff, name: str, side: DiffSide, report: Report,
     if evidence is None:
         scene.notes.append(f"{name}: {note}")
         return
-    if (clock_ns := side.step_ns - side.equal_clock_step_ns) >= MIN_CLOCK_SHARE * side.step_ns:
+    slower = (clock_ns := side.step_ns - side.equal_clock_step_ns) >= MIN_CLOCK_SHARE * side.step_ns
+    if slower:
         scene.notes.append(
             f"{name} ran at a lower clock. The tables take {duration(clock_ns)} out of its step for that."
         )
@@ -59,7 +60,7 @@ def _groups(scene: Scene, diff: Diff, name: str, side: DiffSide, report: Report,
     whole = gpu_group(device, trace, evidence, streams, device.start_ns, scene.labels)
     for kind, (title, time) in _stretches(diff, side, device, evidence).items():
         scene.span = max(scene.span, int(time.end[-1] - time.start[0]))
-        whose = ", ".join(filter(None, [name, kind]))
+        whose = ", ".join(filter(None, [name, kind, "at a lower clock" * slower]))
         yield replace(_cut(whole, time), title=f"{whose} · {title} · {duration(time.total)}", side=whose)
 
 

@@ -41,7 +41,7 @@ const sections = {
       : (link.closest("section") ?? document).querySelector(".timeline")?.timeline;
     if (!timeline || !(device || search)) return;
     const panel = timeline.panels.find(({ group }) => group.device === Number(device));
-    if (search) timeline.search.findExactly(search, op !== undefined);
+    if (search) timeline.search.findExactly(search, op);
     else if (start) timeline.reveal(Number(start), Number(end), panel);
     else panel?.fold(false);
     timeline.plot.focus({ preventScroll: true });

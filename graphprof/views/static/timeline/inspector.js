@@ -47,7 +47,7 @@ class Inspector {
       ["From", instant(stretch.start, 1)],
       ["To", instant(stretch.end, 1)],
       ["Lane", `${panel.group.title.replace(/(GPU \d+).*/, "$1")} · ${lane.title}`],
-      ...label.facts.map(([title, text]) => [title, this.finder(text, text, title === "Op")]),
+      ...label.facts.map(([title, text]) => [title, this.finder(text, text, title === "Op" && text)]),
       ...row.rates(index),
       ...this.launch(slice, origins),
       ...(lane.kind === "shares" ? this.aroundGap(panel, stretch) : []),
@@ -197,9 +197,9 @@ class Inspector {
   }
 
   /** A name that a click searches for. */
-  finder(name, text, isOp = false) {
+  finder(name, text, op = null) {
     return Object.assign(
-      button(text, () => this.timeline.search.find(exactly(name, isOp)), "link name"),
+      button(text, () => this.timeline.search.find(exactly(name, op)), "link name"),
       { title: name },
     );
   }

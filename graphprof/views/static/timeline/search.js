@@ -9,19 +9,14 @@ class Search {
     this.box?.addEventListener("keydown", (event) => event.key === "Enter" && this.next(event.shiftKey ? -1 : 1));
   }
 
-  /** Any part of a name matches, in either case. Between double quotes, only a whole name does.
-   * op:"name" matches that op and the work that has it as its innermost op, which is what the tables count. */
   find(text) {
     const { timeline } = this;
     if (!this.box) return;
     this.text = this.box.value = text;
     const query = text.trim().toLowerCase();
-    const [, ofOp, whole] = query.match(/^(op:)?"(.+)"$/s) ?? [];
     this.highlight = this.current = null;
     if (query) {
-      const matches = (name) => (whole ? name === whole : name.includes(query));
-      const names = ofOp ? ({ caption, name }) => [(caption || name).toLowerCase()] : namesOf;
-      const wanted = Uint8Array.from(timeline.scene.labels, (label) => names(label).some(matches));
+      const wanted = Uint8Array.from(timeline.scene.labels, matcher(query));
       this.highlight = new Highlight(timeline.places, ({ row }) => row.marks(wanted));
       this.highlight.dimmed.add("slices").add("calls");
       if (!this.highlight.rows.size) this.highlight.dimmed.add("work");
@@ -32,9 +27,9 @@ class Search {
   }
 
   /** For a click on a name: the view goes to a match, unless it holds one already. */
-  findExactly(name, isOp) {
+  findExactly(name, op) {
     this.timeline.selection.clear();
-    this.find(exactly(name, isOp));
+    this.find(exactly(name, op));
     for (const { panel, lane } of this.highlight.places) if (lane.kind === "work") panel.fold(false);
     if (!this.highlight.coversAny(this.timeline.from, this.timeline.to)) this.next(1);
   }
@@ -63,7 +58,16 @@ class Search {
   }
 }
 
-const exactly = (name, isOp) => `${isOp ? "op:" : ""}"${name}"`;
+/** Any part of a name matches. Between double quotes, only a whole name does. A leading op:"name" keeps to that op and
+ *  the work that has it as its innermost op, which is what the tables count under it. */
+function matcher(query) {
+  const [, op, rest] = query.match(/^(?:op:"(.+?)"(?: |$))?(.*)$/s);
+  const whole = rest.match(/^"(.+)"$/s)?.[1];
+  const matches = (name) => (whole ? name === whole : name.includes(rest));
+  return (label) => (!op || (label.caption || label.name).toLowerCase() === op) && namesOf(label).some(matches);
+}
+
+const exactly = (name, op) => [op && `op:"${op}"`, name !== op && `"${name}"`].filter(Boolean).join(" ");
 
 /** In lower case, and worked out at the first search. */
 function namesOf(label) {
