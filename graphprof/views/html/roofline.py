@@ -5,6 +5,7 @@ holds for all ops.
 """
 
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
 from graphprof.common.units import duration, percent
@@ -20,8 +21,10 @@ MIN_SHARE = 0.01  # of the kernel time; a smaller op is no answer to "furthest",
 DECADES = 2  # from the roof down to the floor, and from the ridge to each side; a dot further out sits on the edge
 STRIP = 0.28  # of the width, for the ops that have bytes and no count of operations
 PLOT_START = 0.32
+RIDGE = (PLOT_START + 1) / 2
 DOT_PX = (9, 44)  # across: the least that can be hit, and an op that takes all the time
 NUMBERED_PX = 18  # the least that holds a digit
+COVERED = 0.04  # of the plot; a dot this near to another lies under it
 
 
 class _Dot(NamedTuple):
@@ -53,7 +56,7 @@ def roofline(device: DeviceReport, links: Links | None) -> Content:
 
     answer = [
         tag("p", tag("b", "Furthest from its limit: "), name(furthest), f", at {furthest.words}."),
-        tag("p", tag("b", "Most to gain")),
+        tag("p", tag("b", "Most to gain" if any(dot.op.saving_at_limit_ns for dot in dots) else "Most time")),
         tag("ol", [tag("li", name(dot), f": {dot.words}") for dot in dots[:LISTED]]),
         muted(
             f"Ops under {percent(MIN_SHARE)} of the kernel time do not count as furthest. A saving is kernel time "
@@ -73,35 +76,27 @@ def _why_not(device: DeviceReport) -> Content:
 
 
 def _plot(dots: list[_Dot], links: Links | None) -> Markup:
-    ridge = (PLOT_START + 1) / 2
-    without_flops = [dot for dot in dots if not (dot.compute and dot.bandwidth)]
+    places = _places(dots)
+    numbers: dict[int, list[str]] = defaultdict(list)  # a dot also bears the numbers of those that it covers
+    for index, place in enumerate(places[:LISTED]):
+        numbers[next((over for over in numbers if math.dist(places[over], place) < COVERED), index)] += [str(index + 1)]
     marks = []
-    for number, dot in enumerate(dots, 1):
-        if dot.compute and dot.bandwidth:
-            x, y = ridge + (1 - ridge) * _along(dot.compute / dot.bandwidth), -_along(dot.compute)
-        else:
-            x, y = STRIP * (without_flops.index(dot) + 1) / (len(without_flops) + 1), -_along(dot.share)
-        size = max(DOT_PX[1] * math.sqrt(dot.op.share), NUMBERED_PX if number <= LISTED else DOT_PX[0])
+    for index, (dot, (x, y)) in enumerate(zip(dots, places, strict=True)):
+        size = max(DOT_PX[1] * math.sqrt(dot.op.share), NUMBERED_PX if index in numbers else DOT_PX[0])
         text = f"{dot.op.name}: {dot.words}"
+        link = {"data_search": dot.op.name, "data_op": dot.op.name} if links else {}
+        style = f"left:{x:.2%};top:{y:.2%};--size:{size:.0f}px;z-index:{MAX_DOTS - index}"
+        label = ",".join(numbers.get(index, ()))
         marks.append(
-            tag(
-                "button" if links else "span",
-                str(number) if number <= LISTED else None,
-                class_="dot",
-                style=f"left:{x:.2%};top:{max(y, 0):.2%};--size:{size:.0f}px;z-index:{MAX_DOTS - number}",
-                title=text,
-                aria_label=text,
-                data_search=dot.op.name if links else None,
-                data_op=dot.op.name if links else None,
-            )
+            tag("button" if link else "span", label, class_="dot", style=style, title=text, aria_label=text, **link)
         )
     lines = [
-        tag("path", d=f"M0 0H{STRIP}V1H0zM{PLOT_START} 1L{ridge} 0H1V1z", class_="under"),
-        tag("path", d=f"M0 .5H{STRIP}M{PLOT_START} .5H1M{ridge} 0V1", class_="guides"),
-        tag("path", d=f"M0 0H{STRIP}M{PLOT_START} 1L{ridge} 0H1", class_="roof"),
+        tag("path", d=f"M0 0H{STRIP}V1H0zM{PLOT_START} 1L{RIDGE} 0H1V1z", class_="under"),
+        tag("path", d=f"M0 .5H{STRIP}M{PLOT_START} .5H1M{RIDGE} 0V1", class_="guides"),
+        tag("path", d=f"M0 0H{STRIP}M{PLOT_START} 1L{RIDGE} 0H1", class_="roof"),
     ]
     levels = [tag("span", percent(10**-n), class_="level", style=f"top:{n / DECADES:.0%}") for n in range(DECADES + 1)]
-    zones = {"bytes only": STRIP / 2, "bound by memory": (PLOT_START + ridge) / 2, "by compute": (ridge + 1) / 2}
+    zones = {"bytes only": STRIP / 2, "bound by memory": (PLOT_START + RIDGE) / 2, "by compute": (RIDGE + 1) / 2}
     titles = [tag("span", text, class_="zone", style=f"left:{x:.0%}") for text, x in zones.items()]
     drawing = tag("svg", lines, viewBox="0 0 1 1", preserveAspectRatio="none", aria_hidden="true")
     return tag(
@@ -109,9 +104,20 @@ def _plot(dots: list[_Dot], links: Links | None) -> Markup:
         tag("div", drawing, levels, titles, marks, class_="roofline"),
         muted(
             "Up: the share of peak compute, or of peak bandwidth where only bytes are counted. Across: operations a "
-            f"byte, from 1/{10**DECADES} to {10**DECADES} times the ridge's. A dot's area is its op's time."
+            f"byte, from 1/{10**DECADES} to {10**DECADES} times the ridge's. A larger dot takes more time."
         ),
     )
+
+
+def _places(dots: list[_Dot]) -> list[tuple[float, float]]:
+    """As shares of the plot's width and height, from its top left corner."""
+    in_strip = [dot for dot in dots if not (dot.compute and dot.bandwidth)]
+    return [
+        (RIDGE + (1 - RIDGE) * _along(dot.compute / dot.bandwidth), max(-_along(dot.compute), 0))
+        if dot.compute and dot.bandwidth
+        else (STRIP * (in_strip.index(dot) + 1) / (len(in_strip) + 1), max(-_along(dot.share), 0))
+        for dot in dots
+    ]
 
 
 def _along(ratio: float) -> float:

@@ -5,19 +5,15 @@ const TEXT_ROOM = 36; // px
 const FAINTEST = 0.45; // so that one short kernel in a long trace can still be seen
 const DIMMED = 0.13; // what is not highlighted, and a tint
 const SAMPLED = 4; // of the slices in a column, to choose its colour
+const SQUEEZE = 1.25; // a lane's title can still be read when it is this many times too wide
 
 function paintLane(painter, lane) {
   const { gutter, brushes } = painter;
   // A lane with more levels has their count beside its title.
   const [middle, room] = lane.shown ? [ROW_HEIGHTS.slices / 2, gutter - 44] : [lane.height / 2, gutter - 18];
-  painter.text(
-    painter.clipped(lane.title, room * 1.15),
-    brushes.colour("ink"),
-    12 - gutter,
-    lane.top + middle,
-    "left",
-    room,
-  );
+  const fits = lane.title.length * painter.character <= room * SQUEEZE;
+  const title = painter.clipped(fits ? lane.title : lane.title.split(" · ")[0], room * SQUEEZE); // first its thread goes
+  painter.text(title, brushes.colour("ink"), 12 - gutter, lane.top + middle, "left", room);
   if (lane.kind === "chart") return paintChart(painter, lane);
   const dims = painter.highlight?.dimmed.has(lane.kind);
   if (lane.kind === "shares") return paintShares(painter, lane, dims);
