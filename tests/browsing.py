@@ -1,6 +1,7 @@
 """Drives graphprof's pages in a real browser."""
 
 import contextlib
+import math
 import shutil
 import socket
 import subprocess
@@ -109,6 +110,31 @@ class Timeline:
     def selected(self):
         """The inspector's text on one line; empty while it is closed."""
         return " ".join(self.root.locator(".inspector").inner_text().split())
+
+    def is_clear(self, lane):
+        """Whether a lane's top row is in the window, and under neither the axis nor the inspector."""
+        self.root.evaluate("() => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+        y = self.canvas.bounding_box()["y"] + self.place(lane, 0)["y"]
+        ruler, inspector = (self.root.locator(part).bounding_box() for part in (".ruler", ".inspector"))
+        bottom = min(self.page.viewport_size["height"], inspector["y"] if inspector else math.inf)
+        return max(ruler["y"] + ruler["height"], 0) < y < bottom - 10
+
+    def texts(self, panel=0):
+        """Each text that a redraw puts on a panel, with its left edge, right edge and middle line."""
+        return self.root.evaluate(
+            """({timeline}, panel) => {
+                const pen = timeline.panels[panel].canvas.getContext("2d"), texts = [];
+                pen.fillText = (text, x, y, room) => {
+                    const width = Math.min(pen.measureText(text).width, room ?? Infinity);
+                    const left = x - width * {left: 0, center: 0.5, right: 1}[pen.textAlign];
+                    texts.push([text, left, left + width, y]);
+                };
+                timeline.draw();
+                delete pen.fillText;
+                return texts;
+            }""",
+            panel,
+        )
 
     def find(self, text):
         self.root.get_by_role("searchbox").fill(text)

@@ -63,7 +63,7 @@ def lab(two_results, tmp_path_factory):
     nbformat().write(trusted, top / "trusted.ipynb")
     (top / "data").mkdir()
     nbformat().sign.NotebookNotary(data_dir=str(top / "data")).sign(nbformat().read(top / "trusted.ipynb", 4))
-    for name in ("left", "right", "asking"):  # a signature is of the content, so the copies are trusted too
+    for name in ("left", "right", "asking", "tall"):  # a signature is of the content, so the copies are trusted too
         shutil.copy(top / "trusted.ipynb", top / f"{name}.ipynb")
     url = f"http://127.0.0.1:{(port := free_port())}/lab"
     flags = [
@@ -174,6 +174,31 @@ def test_the_focus_returns_to_a_report_after_a_dialog_of_saving(lab, new_tab):
     page.keyboard.press("Control+Shift+s")
     page.get_by_role("dialog").get_by_role("button", name="Cancel").click()
     check_the_keys_still_pan(page, timeline)
+
+
+def test_the_details_stay_in_the_window_while_the_notebook_scrolls(lab, new_tab):
+    page = new_tab(lab("tall"), viewport={"width": 1400, "height": 700}).page
+    page.goto(lab("tall"))
+    timeline = Timeline(page, page.frame_locator("iframe[title=graphprof]").last)
+    notebook = page.locator(".jp-WindowedPanel-outer")
+    edge = sum(notebook.bounding_box()[key] for key in ("y", "height"))
+    timeline.view()
+
+    def scroll_lanes_to(y):
+        notebook.evaluate("(notebook, by) => notebook.scrollTop += by", timeline.canvas.bounding_box()["y"] - y)
+        page.wait_for_timeout(500)  # the frame is told, and then looks
+
+    def check():
+        box = timeline.root.locator(".inspector").bounding_box()
+        assert box["y"] + box["height"] == pytest.approx(edge, abs=2) and timeline.is_clear("Time spent")
+
+    scroll_lanes_to(edge - 60)
+    box = timeline.canvas.bounding_box()
+    page.mouse.click(box["x"] + timeline.place("Stream 7", 1e8)["x"], box["y"] + timeline.place("Stream 7", 0)["y"])
+    page.wait_for_timeout(500)
+    check()
+    scroll_lanes_to(edge - 320)
+    check()
 
 
 def test_jupyterlab_shows_picture_and_text_in_an_untrusted_one(lab, new_tab):

@@ -1,9 +1,11 @@
 """A real TensorBoard with both plugins."""
 
+import contextlib
 import gzip
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import time
@@ -23,14 +25,28 @@ pytest.importorskip("tensorboard")
 
 
 @pytest.fixture(scope="module")
-def address(samples, hostile, whitespace, tmp_path_factory):
-    top = tmp_path_factory.mktemp("tensorboard")
+def top(tmp_path_factory):
+    return tmp_path_factory.mktemp("tensorboard")
+
+
+@pytest.fixture(scope="module")
+def address(top, samples, hostile, whitespace):
     for run in ("a solver", "job/ranks", "leaks", "spoilt"):
         (top / "logs" / run).mkdir(parents=True)
     shutil.copy(hostile, top / "logs" / "a solver")
     job(top / "logs/job/ranks", 10, late=2)
     (top / "logs/job/ranks/rank9.pt.trace.json").rename(top / "logs/job/ranks" / os.fsdecode(b"z\xe9.pt.trace.json"))
     (top / "logs/spoilt/cut.pt.trace.json").write_text("{")
+    # None of these is a trace.
+    for name, content in {
+        "config.json": '{"lr": 0.1, "ph": 7}',
+        "manifest.json": '{"schemaVersion": 2, "layers": []}',
+        "losses.json": "[0.5, 0.4]",
+        "empty.json": "",
+    }.items():
+        (top / "logs/a solver" / name).write_text(content)
+    with contextlib.closing(sqlite3.connect(top / "logs/a solver/study.sqlite")) as database:
+        database.execute("create table trials (id)")
     # Three ways out of the logdir.
     (top / "outside").mkdir()
     shutil.copy(samples / "loader-starved.json.gz", top / "outside/private.pt.trace.json.gz")
@@ -110,6 +126,37 @@ def test_the_address_holds_the_choice_and_errors_follow_the_theme(address, new_t
     plugin.locator("p", has_text="TensorBoard did not answer").wait_for()
     assert plugin.locator("iframe").count() == 0
     tab.errors = [error for error in tab.errors if not error[0].startswith("Failed to load resource")]
+
+
+def test_a_pasted_link_is_followed_or_refused_and_refresh_says_what_it_found(address, top, new_tab):
+    page = new_tab(address, viewport={"width": 1400, "height": 700}).page
+    plugin = page.frame_locator("iframe[src*='name=graphprof']")
+    report = plugin.frame_locator("iframe")
+
+    def paste(**choice):
+        page.goto(address + "#graphprof&" + urlencode({f"p.graphprof.{key}": each for key, each in choice.items()}))
+
+    paste(run="gone", worker="rank3.pt.trace.json")
+    plugin.locator("p", has_text="The logdir holds no run gone.").wait_for()
+    paste(run="job/ranks", worker="rank3.pt.trace.json")
+    report.locator("header", has_text="rank3").wait_for()
+    for view, shown in (("find=gemm", "3 GPU events"), ("range=1000000,3000000", "2 ms from")):
+        paste(run="job/ranks", worker="rank3.pt.trace.json", view=view)
+        report.locator(".timeline", has_text=shown).wait_for()
+    assert Timeline(page, report).is_clear("Stream 7")
+
+    paste(run="job/ranks", worker="late.pt.trace.json")
+    plugin.locator("p", has_text="The run job/ranks holds no trace late.pt.trace.json.").wait_for()
+    assert plugin.locator("iframe").count() == 0 and "late.pt.trace.json" in page.url
+    plugin.get_by_role("button", name="Refresh").click()
+    plugin.locator("nav", has_text="12 traces, none new.").wait_for()
+    late = shutil.copy(top / "logs/job/ranks/rank3.pt.trace.json", top / "logs/job/ranks/late.pt.trace.json")
+    try:
+        plugin.get_by_role("button", name="Refresh").click()
+        plugin.locator("nav", has_text="13 traces, 1 new.").wait_for()
+        report.locator("header", has_text="late.pt.trace.json").wait_for()
+    finally:
+        os.unlink(late)
 
 
 def test_traces_are_listed_newest_first_with_readable_times(tmp_path, monkeypatch):

@@ -1,8 +1,13 @@
 """A Diff in the terminal, on a page, in a notebook and in pandas."""
 
+import json
+import re
+import shutil
 from pathlib import Path
 
 import pytest
+from browsing import Timeline
+from program import Program
 
 import graphprof
 
@@ -29,10 +34,80 @@ def test_the_sketch_of_a_step_has_its_length_and_its_ops(diff):
     assert drawn == pytest.approx(diff.ops[0].after_ns, rel=0.02)
 
 
+# For each link of a table, its row's cells and what the timeline says after a click on it.
+FOLLOW_LINKS = """() => [...document.querySelectorAll("td [data-search]")].map((link) => {
+    link.click();
+    const titles = [...link.closest("table").rows[0].cells].map((cell) => cell.textContent);
+    const cells = titles.map((title, i) => [title, link.closest("tr").cells[i].querySelector("data")?.value]);
+    return [link.title, Object.fromEntries(cells), document.querySelector(".found").textContent];
+})"""
+UNITS = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
+
+
+def found_ns(status, side):
+    found = re.search(rf"{side}[^:]*: [\d,]+ GPU events?, ([\d.]+) (\w+)", status)
+    return float(found[1]) * UNITS[found[2]] if found else 0
+
+
+def stepping(path, step, steps=9):
+    program = Program()
+    for number in range(steps):
+        with program.inside(f"ProfilerStep#{number}"):
+            step(program, number)
+            program.sync()
+    return program.save(path)
+
+
+@pytest.mark.parametrize("pair", [("before-fix", "after-fix"), ("compile-eager", "compile-graph")], ids="-".join)
+def test_every_link_finds_the_time_that_its_row_gives(samples, show, pair):
+    tab = show(graphprof.diff(*(samples / f"{name}.json.gz" for name in pair)))
+    Timeline(tab)
+    links = tab.evaluate(FOLLOW_LINKS)
+    assert len(links) > 20
+    for name, cells, status in links:
+        for side in ("Before", "After"):
+            # One real step differs a little from the mean, and the tables take out a clock that was 6% lower.
+            assert found_ns(status, side) == pytest.approx(float(cells[side]), rel=0.12, abs=5_000), (name, status)
+
+
+def test_a_side_that_ran_at_a_lower_clock_is_named_so_in_a_search(samples, show):
+    timeline = Timeline(show(graphprof.diff(samples / "before-fix.json.gz", samples / "after-fix.json.gz")))
+    assert timeline.find('op:"aten::add"').startswith("Before: 6 GPU events, 327 us. After, at a lower clock: 6 GPU")
+
+
+def test_each_kind_of_step_is_drawn_and_an_op_that_is_in_none_of_them_is_no_link(show, tmp_path):
+    def step(program, number, update=2000):
+        program.kernel("gemm", 1000, "aten::mm")
+        if number % 3 == 2:
+            program.kernel("adam", update, "aten::_fused_adam_")
+        if number == 4:
+            program.kernel("reduce", 5, "aten::mean")
+
+    slower = stepping(tmp_path / "b.json", lambda *given: step(*given, update=3000), steps=15)
+    tab = show(graphprof.diff(stepping(tmp_path / "a.json", step, steps=15), slower))
+    found = Timeline(tab).find("adam")
+    for side, time in (("Before", "2 ms"), ("After", "3 ms")):
+        assert f"{side}, 1 step in every 3: 1 GPU event, {time}." in found and f"{side}, the other steps: none" in found
+    assert tab.locator("td", has_text="aten::mean").count() and not tab.locator("[data-search='aten::mean']").count()
+
+
+def test_a_large_trace_is_read_again_for_the_page_and_one_that_is_gone_is_not_drawn(show, tmp_path, monkeypatch):
+    monkeypatch.setattr("graphprof.api.inputs.examine.LARGE_EVENTS", 0)
+    gone = shutil.copy(TRACES / "pair-base.json.gz", tmp_path)
+    (tmp_path / "saved.json").write_text(json.dumps(graphprof.analyze(gone).to_dict()))
+    Path(gone).unlink()
+    diff = graphprof.diff(tmp_path / "saved.json", TRACES / "pair-upcast.json.gz")
+    assert not any(report._evidence for report in diff._reports)
+    timeline = Timeline(show(diff))
+    assert timeline.find("copy_").startswith("After: ") and "Before: There is no timeline" in timeline.root.inner_text()
+    neither = show(graphprof.diff(tmp_path / "saved.json", tmp_path / "saved.json"))
+    assert "After: There is no timeline" in neither.inner_text("main") and not neither.locator("td button").count()
+
+
 def test_a_notebook_gets_the_page_and_a_picture(diff):
     html = diff._repr_mimebundle_()["text/html"]
 
-    assert all(part in html for part in ("<iframe", "data:image/svg+xml", "The median step of each run"))
+    assert all(part in html for part in ("<iframe", "data:image/svg+xml", "Real steps, as recorded"))
 
 
 def test_pandas(diff):

@@ -25,17 +25,13 @@ from graphprof.views.timeline.build import Budget
 
 MS = 1_000_000
 
-# Each text that a redraw puts on the first panel, with its left edge, right edge and middle line.
-DRAWN_TEXTS = """({timeline}) => {
-    const pen = timeline.panels[0].canvas.getContext("2d"), texts = [];
-    pen.fillText = (text, x, y, room) => {
-        const width = Math.min(pen.measureText(text).width, room ?? Infinity);
-        const left = x - width * {left: 0, center: 0.5, right: 1}[pen.textAlign];
-        texts.push([text, left, left + width, y]);
-    };
-    timeline.draw();
-    return texts;
-}"""
+# The elements whose text is cut off, or lies beyond the window's edge.
+CLIPPED = """() => [...document.querySelectorAll("main *")].filter((each) => {
+    const {overflowX, overflowY} = getComputedStyle(each);
+    const cut = (overflowX !== "visible" && each.scrollWidth > each.clientWidth + 1)
+        || (overflowY === "hidden" && each.scrollHeight > each.clientHeight + 1);
+    return each.checkVisibility() && each.innerText && (cut || each.getBoundingClientRect().right > innerWidth);
+}).map((each) => each.outerHTML.slice(0, 200))"""
 
 
 def middle(device, kind):
@@ -275,7 +271,7 @@ def test_a_stragglers_evidence_is_one_wait(show, tmp_path):
 def test_a_chart_says_that_its_reading_lags(samples, show):
     report = graphprof.analyze(samples / "gemm-throttle-recover.json.gz", samples / "gemm-throttle-recover.smi.csv")
     for width in (400, 1280):
-        texts = Timeline(show(report, viewport={"width": width, "height": 900})).root.evaluate(DRAWN_TEXTS)
+        texts = Timeline(show(report, viewport={"width": width, "height": 900})).texts()
         assert any(text.startswith("This reading lags") for text, *_ in texts)
         for (first, left, right, y), (second, other_left, other_right, other_y) in combinations(texts, 2):
             assert abs(y - other_y) >= 10 or right <= other_left or other_right <= left, (first, second)
@@ -290,10 +286,71 @@ def test_no_two_legend_entries_look_the_same():
             assert math.dist(one, other) > 28, (theme, first, second)
 
 
-def test_a_phone_needs_no_sideways_scrolling(throttled, show):
-    tab = show(throttled, viewport={"width": 380, "height": 800})
-    Timeline(tab)
-    assert tab.evaluate("document.documentElement.scrollWidth") == 380
+def test_a_phone_clips_no_text(samples, throttled, comparison, show, tmp_path):
+    planned = graphprof.analyze(samples / "slow-step.json.gz", what_if=["tf32", "no_sync,compile"])
+    diff = graphprof.diff(samples / "before-fix.json.gz", samples / "after-fix.json.gz")
+    ranks = with_evidence(graphprof.analyze(job(tmp_path, 20, late=2)))
+    for result in (planned, throttled, comparison, diff, ranks):
+        timeline = Timeline(tab := show(result, viewport={"width": 390, "height": 800}))
+        tab.keyboard.press("Enter")
+        tab.evaluate("document.querySelectorAll('details').forEach((each) => each.open = true)")
+        assert tab.evaluate(CLIPPED) == [] and tab.evaluate("document.documentElement.scrollWidth") == 390
+        titles = [text for panel in (0, 1) for text, _, right, _ in timeline.texts(panel) if right < 0]
+        assert titles and not [title for title in titles if title.endswith("…")]
+
+
+def test_the_plan_is_a_staircase_whose_steps_open_to_their_code(samples, show):
+    report = graphprof.analyze(samples / "slow-step.json.gz", what_if="no_sync,compile")
+    tab, (trace,) = show(report), report.traces
+    first, *widths = (each.bounding_box()["width"] for each in tab.locator(".plan .bar > span").all())
+    shares = [step.step_after_ns / trace.models[0].step_ns for step in trace.plan]
+    assert [width / first for width in widths] == pytest.approx(shares, abs=0.005)
+    tab.locator(".plan summary").last.press("Enter")
+    assert tab.locator(".plan pre:visible").inner_text() == trace.plan[-1].code
+    assert f"becomes {duration(trace.what_if[0].step_ns)}" in tab.inner_text("p:has-text('What if')")
+    assert "torch records the line on which a function begins" in tab.inner_text("main")
+
+
+def test_the_clock_is_drawn_low_wherever_the_bar_says_that_it_was(samples, show):
+    """The one low reading of this trace came after its last kernel."""
+    report = graphprof.analyze(samples / "slow-step.json.gz")
+    timeline, (device,) = Timeline(show(report)), report.traces[0].devices
+    (region,) = regions(device, "throttle")
+    start, end = region.start_ns - device.start_ns, region.end_ns - device.start_ns
+    for at, mhz in ((start - MS, "1,965"), (start + MS, "1,875"), (end - MS, "1,875")):
+        assert f"SM clock: {mhz} MHz" in timeline.details("SM clock", at)
+
+
+def test_a_step_of_a_comparison_adds_up_its_own_trace_alone(comparison, show):
+    tab = show(comparison)
+    timeline, step = Timeline(tab), comparison.eager.devices[0].steps[1]
+    timeline.root.get_by_role("button", name="Next step").last.click()
+    tab.keyboard.press("]")
+    tab.wait_for_url("**/*slice=*,1")
+    text = timeline.selected()
+    assert text.startswith(f"Eager · {step.name}: {duration(step.end_ns - step.start_ns)}")
+    assert text.count("In the range") == 1 and "Graphed" not in text
+    tab.reload()
+    timeline.root.locator(".inspector").wait_for()
+    assert timeline.selected() == text
+
+
+def test_an_address_that_names_a_missing_rank_says_so_and_shows_no_other(show, tmp_path):
+    tab = show(with_evidence(graphprof.analyze(job(tmp_path, 4, late=2))))
+    address = tab.url + "#rank=9&find=gemm"
+    tab.goto(address)
+    assert "names rank 9, which this page does not hold" in tab.get_by_role("alert").inner_text()
+    assert tab.locator(".timeline:visible").count() == 0 and tab.url == address
+    tab.get_by_role("button", name="rank 1", exact=True).first.click()
+    tab.wait_for_url("**/*#rank=1")
+    assert not tab.locator(".astray").is_visible()
+
+    tab = show(graphprof.analyze(tmp_path / "rank3.pt.trace.json"))
+    tab.goto(tab.url + "#rank=3&find=gemm")
+    tab.locator(".found", has_text="3 GPU events").wait_for()
+    assert not tab.locator(".astray").is_visible()
+    tab.goto(tab.url.replace("rank=3", "rank=2"))
+    assert "another trace" in tab.get_by_role("alert").inner_text() and Timeline(tab).found() == ""
 
 
 def test_without_scripts_a_picture_stands_in(hostile, show):

@@ -2,7 +2,7 @@
 
 import pytest
 from browsing import Timeline
-from drawn import model
+from drawn import model, timing
 from program import Program, regions
 
 import graphprof
@@ -38,7 +38,11 @@ def test_a_click_pins_a_kernel_with_all_that_is_known_of_it(timeline, report):
     text = timeline.select("Stream 7", 0.5 * MS)
     for fact in (KERNEL, "Duration 1 ms", "Op aten::addmm", "Inside aten::linear", "Shapes [64, 32], [32, 8]"):
         assert fact in text
-    for fact in ("Module Net_0/Head_0", "Source train.py:41", "Launched cudaLaunchKernel, 7 us before it ran"):
+    for fact in (
+        "Module Net_0/Head_0",
+        "Source (the function's first line) train.py:41",
+        "Launched cudaLaunchKernel, 7 us before it ran",
+    ):
         assert fact in text
     timeline.page.keyboard.press("f")
     [[launch, start]] = lines(timeline)
@@ -209,6 +213,105 @@ def test_show_all_takes_in_host_events_long_before_the_first_kernel(show, tmp_pa
     assert timeline.view()[0] < -50 * MS
 
 
+def test_escape_clears_from_anywhere_and_keeps_the_view(timeline):
+    tab, box = timeline.page, timeline.root.get_by_role("searchbox")
+    for focused in (box, timeline.root.get_by_role("button", name="Copy name"), tab.locator(".sort").first):
+        timeline.find("softmax")
+        box.press("Enter")
+        view = timeline.view()
+        focused.press("Escape")
+        assert timeline.selected() == timeline.found() == box.input_value() == "" and timeline.view() == view
+
+
+def test_enter_visits_every_match_once_even_those_that_start_together(show, tmp_path):
+    program = Program()
+    for _ in range(2):
+        for depth in range(3):
+            program.event("cpu_op", f"nest{depth}", program.now, 50 - depth)
+        program.call("cudaLaunchKernel")
+        for stream in (7, 8):
+            program.work("nest_kernel", 100, stream=stream)
+        program.sync()
+    timeline = Timeline(show(graphprof.analyze(program.save(tmp_path / "trace.json"))))
+    assert timeline.find("nest").startswith("4 GPU events, 400 us; 6 host events")
+
+    def visits(key, times):
+        return [timeline.page.keyboard.press(key) or timeline.selected() for _ in range(times)]
+
+    forward = visits("Enter", 11)
+    assert len(set(forward)) == 10 and forward[0] == forward[-1]
+    assert visits("Shift+Enter", 10) == forward[-2::-1]
+
+
+def test_after_a_search_the_op_that_launched_the_selection_can_be_read(timeline):
+    timeline.find("at::native::gemm")
+    timeline.page.keyboard.press("Enter")
+    timeline.root.evaluate("({timeline}) => timeline.show(-12_000, 20_000)")
+    assert {"aten::addmm", "aten::linear", "cudaLaunchKernel"} <= {text for text, *_ in timeline.texts(1)}
+    strength = """({timeline: {panels, selection, gutter}}) => selection.origins.map((origin) => {
+        const y = origin.panel.reachOf(origin).top - origin.panel.body.offsetTop + 1;
+        return origin.panel.canvas.getContext("2d").getImageData(gutter + 400, y, 1, 1).data[3];
+    })"""
+    assert timeline.root.evaluate(strength) == [255, 255]
+
+
+def test_a_gap_in_a_table_opens_its_details(samples, show):
+    """Each of these gaps has several causes, so no one slice of the timeline is the gap."""
+    report = graphprof.analyze(samples / "slow-step.json.gz")
+    timeline = Timeline(tab := show(report, viewport={"width": 1280, "height": 600}))
+    links = tab.locator(".grid", has_text="Largest gaps").locator("td button")
+    for number, gap in enumerate(report.traces[0].devices[0].largest_gaps[:3]):
+        links.nth(number).click()
+        text = timeline.selected()
+        assert f"The host was in {', '.join(gap.ops)} Next work" in text and "Cause The host was outside" in text
+        assert timeline.is_clear("Time spent")
+
+
+def test_the_arrows_reach_each_chart_and_go_on_to_the_host(throttled, show):
+    timeline = Timeline(show(throttled))
+    keys = timeline.page.keyboard
+    keys.press("Enter")
+    seen = [keys.press("ArrowDown") or timeline.selected() for _ in range(4)]
+    assert [text.partition(" at ")[0] for text in seen[:3]] == ["Kernel slowdown", "SM clock", "Power"]
+    assert " MHz" in seen[1] and "This reading lags" in seen[2] and "Lane Host" in seen[3]
+
+    timeline = Timeline(show(timing()))
+    assert "dropped: the clock was low 1.6 ms" in timeline.select("One call", 243 * MS)
+    timeline.page.keyboard.press("ArrowRight")
+    assert "at 260.000000 ms" in timeline.selected() and "1.602 ms" in timeline.selected()
+    timeline.page.keyboard.press("ArrowDown")
+    assert "at 260.000000 ms" in timeline.selected() and "1,500 MHz" in timeline.selected()
+
+
+def test_tab_never_lands_under_the_panel_or_the_axis(samples, show):
+    tab = show(graphprof.analyze(samples / "slow-step.json.gz"), viewport={"width": 1280, "height": 500})
+    timeline = Timeline(tab)
+    tab.keyboard.press("Enter")
+    on_top = """() => {
+        const {x, y, width, height} = document.activeElement.getBoundingClientRect();
+        return document.elementFromPoint(x + width / 2, y + height / 2) === document.activeElement;
+    }"""
+    stops = timeline.root.locator(".plot button").count()
+    for key in ["Tab"] * stops + ["Shift+Tab"] * (stops - 1):
+        tab.keyboard.press(key)
+        assert tab.evaluate(on_top), tab.evaluate("document.activeElement.outerHTML")
+
+
+def test_a_shared_view_opens_with_its_lanes_in_sight_and_its_levels_open(timeline, new_tab):
+    timeline.root.get_by_role("button", name="Ops: show").click()
+    timeline.drag("Stream 7", 0.5 * MS, 4 * MS)
+    timeline.page.wait_for_url("**/*range=*levels=*")
+    other = new_tab(viewport={"width": 1280, "height": 450}).page
+    other.goto(timeline.page.url)
+    other.get_by_role("button", name="Ops: hide").wait_for()
+    assert Timeline(other).is_clear("Stream 7")
+
+    timeline.root.get_by_role("button", name="Host", exact=False).first.click()
+    timeline.page.wait_for_url("**/*fold=1*")
+    other.goto(timeline.page.url)
+    other.locator(".fold[aria-expanded=false]", has_text="Host").wait_for()
+
+
 def test_the_address_holds_the_view(timeline):
     tab = timeline.page
     assert "#" not in tab.url
@@ -223,6 +326,6 @@ def test_the_address_holds_the_view(timeline):
     assert (timeline.view(), timeline.selected(), timeline.found()) == (pytest.approx(before[0], abs=1), *before[1:])
     assert tab.locator("html").get_attribute("data-theme") == "dark"
 
-    tab.goto(tab.url.partition("#")[0] + "#view=9,x&slice=99,-1&range=1000000,3000000&theme=pink&trace=%22]")
+    tab.goto(tab.url.partition("#")[0] + "#view=9,x&slice=99,-1&range=1000000,3000000&theme=pink")
     timeline.root.locator(".inspector", has_text="2 ms from").wait_for()
     assert timeline.length() > 14 * MS and not timeline.found()

@@ -16,8 +16,10 @@ NAMES_OF_TRACES = (".trace.json", ".xplane.pb", ".nsys-rep", watch_log.SUFFIX)
 _REPORT_KEY = re.compile(rb'"(?:schema_version|traces)"\s*:')
 _EXPORT_START = re.compile(rb'\s*\{\s*"%b"\s*:' % EXPORT_KEY.encode())
 _WATCH_KEY = re.compile(rb'"%b"\s*:' % watch_log.VERSION_KEY.encode())
-# Not `schemaVersion`, which torch writes first: so do Docker and many others.
-_TRACE_KEY = re.compile(rb'"(?:traceEvents|deviceProperties|baseTimeNanoseconds)"\s*:|"ph"\s*:\s*"')
+# torch writes `schemaVersion` first, and so do Docker and many others. It tells only in a file that is cut off after it.
+_TRACE_KEY = re.compile(
+    rb'"(?:traceEvents|deviceProperties|baseTimeNanoseconds)"\s*:|"ph"\s*:\s*"|\A\s*\{\s*"schemaVersion"[^}]*\Z'
+)
 # How a file's name ends, and how the name ends of a fuller file that the same run may have left beside it.
 _TWINS = {".trace.json": ".xplane.pb", "_results.json": "_results.db", ".nsys-rep": ".sqlite"}
 

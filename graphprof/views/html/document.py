@@ -42,7 +42,7 @@ def _framed(body: Body, setting: PageSetting) -> str:
         tag("span", tag("b", "graphprof"), " · ", body.subject, class_="muted grow"),
         tag("button", "Light / dark", class_="button theme"),
     ]
-    astray = tag("p", class_="warning astray", role="alert", hidden=True)  # for an address that leads nowhere
+    astray = tag("p", class_="astray", role="alert", hidden=True)  # for an address that leads nowhere
     content = [tag("header", top, class_="line"), tag("main", astray, tag("h1", prose(body.headline)), body.content)]
     script = tag("script", Markup(assets.script()))
     html = tag("html", tag("head", head), tag("body", content, script, data_notebook=setting.in_notebook), lang="en")

@@ -21,6 +21,7 @@ from graphprof.trace.intervals import Intervals
 from graphprof.trace.model import GpuProperties
 from graphprof.trace.op_inputs import OpInputs
 from graphprof.trace.read import read_trace
+from graphprof.views.markdown.parts import document
 
 TRACES = Path(__file__).parents[2] / "traces" / "busy"
 FLOPS = 2 * 4096**3
@@ -297,4 +298,4 @@ def test_each_op_has_a_rate_or_a_reason(tmp_path):
         "mine::op": "no formula",
         "aten::add": "no shapes or dtypes",
     }
-    assert "mine::op (no rate: no formula)" in report._repr_mimebundle_()["text/html"]
+    assert "mine::op (no rate: no formula)" in document(report, verbose=True)
