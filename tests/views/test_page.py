@@ -349,7 +349,7 @@ def test_an_address_that_names_a_missing_rank_says_so_and_shows_no_other(show, t
     tab.goto(tab.url + "#rank=3&find=gemm")
     tab.locator(".found", has_text="3 GPU events").wait_for()
     assert not tab.locator(".astray").is_visible()
-    tab.goto(tab.url.replace("rank=3", "rank=2"))
+    tab.goto(tab.url.partition("#")[0] + "#rank=2&find=gemm")
     assert "another trace" in tab.get_by_role("alert").inner_text() and Timeline(tab).found() == ""
 
 
