@@ -119,5 +119,7 @@ def _device_evidence(found: DeviceDiagnosis) -> DeviceEvidence:
         clock_lag_ns=NVML_LAG_NS,
         probe=found.throttling.probe,
         replayed=device.own(device.origins.replayed),
+        steps=Intervals(found.steps.start, found.steps.end),
+        step_names=found.steps.names,
         rates=found.kernels.rates,
     )

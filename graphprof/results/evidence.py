@@ -1,6 +1,6 @@
 """The columns behind a report, for views that draw it. They are never stored or sent between processes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from graphprof.common.bundle import bundle
 from graphprof.results.busy import KernelRates
@@ -24,6 +24,8 @@ class DeviceEvidence:
     clock_lag_ns: int  # the analysis takes each of its readings to be of a moment this much earlier
     probe: ClockLog | None  # the clock as graphprof's spin kernels read it
     replayed: Mask  # for each of this device's rows of Trace.work, whether it ran inside a graph
+    steps: Intervals  # all of them, also those that a window cuts
+    step_names: Sequence[str]
     rates: KernelRates
 
 

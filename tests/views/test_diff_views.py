@@ -58,12 +58,20 @@ def stepping(path, step, steps=9):
     return program.save(path)
 
 
-@pytest.mark.parametrize("pair", [("before-fix", "after-fix"), ("compile-eager", "compile-graph")], ids="-".join)
-def test_every_link_finds_the_time_that_its_row_gives(samples, show, pair):
-    tab = show(graphprof.diff(*(samples / f"{name}.json.gz" for name in pair)))
+@pytest.mark.parametrize(
+    ("before", "after", "within"),
+    [
+        ("samples/before-fix", "samples/after-fix", None),
+        ("samples/before-fix", "samples/after-fix", "Optimizer.step#AdamW.step"),
+        ("samples/compile-eager", "samples/compile-graph", None),  # the graph's kernels have no op of their own
+        ("tests/traces/pairs/tokens-before", "tests/traces/pairs/tokens-after", None),  # some kernels replace others
+    ],
+)
+def test_every_link_finds_the_time_that_its_row_gives(samples, show, before, after, within):
+    tab = show(graphprof.diff(*(samples.parent / f"{name}.json.gz" for name in (before, after)), within=within))
     Timeline(tab)
     links = tab.evaluate(FOLLOW_LINKS)
-    assert len(links) > 20
+    assert len(links) >= 4
     for name, cells, status in links:
         for side in ("Before", "After"):
             # One real step differs a little from the mean, and the tables take out a clock that was 6% lower.

@@ -14,7 +14,7 @@ from graphprof.views.markup import Content, Markup, tag
 from graphprof.views.palette import by_style
 from graphprof.views.tables.advice import BLOCKERS, COPIES, OUTSIDE_GRAPHS, QUEUED_WAITS
 from graphprof.views.tables.busy import OPS, SHAPES
-from graphprof.views.tables.columns import Table
+from graphprof.views.tables.columns import Query, Table
 from graphprof.views.tables.report import DEVICE_TABLES, GAPS, HOST_OPS, KERNELS, STEPS
 from graphprof.views.timeline.gpu import inferred_causes
 from graphprof.views.tokens import tokens_text
@@ -67,7 +67,9 @@ def _classes(device: DeviceReport, links: Links | None) -> Content:
     for name, ns in sorted(device.class_ns.items(), key=lambda item: -item[1]):
         if ns:
             title, style = KERNEL_CLASSES.get(name, name), "exposed_comm" if name == "collective" else "kernel"
-            bars.append(Bar(searchable(title, title, links), ns, f"{duration(ns)} · {percent(ns / total)}", style))
+            bars.append(
+                Bar(searchable(Query(title), title, links), ns, f"{duration(ns)} · {percent(ns / total)}", style)
+            )
     return bar_chart("Kernel time by class", bars)
 
 

@@ -16,7 +16,7 @@ def diff_body(diff: Diff, setting: PageSetting) -> Body:
     scene = diff_scene(diff, setting.budget)
     # A rare op may be in none of the steps that are drawn.
     drawn = {(name, label.caption or None) for label in scene.labels for name in (label.name, label.caption)}
-    links = Links(holds=lambda name, op: (name, op) in drawn)
+    links = Links(holds=lambda query: (query.name, query.op) in drawn)
     longest = max([1, *(ns for row in (*diff.ops, *diff.causes) for ns in (row.before_ns, row.after_ns))])
 
     def pair(row: TimeChange | KernelChange) -> Markup:

@@ -12,8 +12,9 @@ from graphprof.common.units import duration, percent
 from graphprof.results.busy import OpTotal
 from graphprof.results.report import DeviceReport
 from graphprof.views.html.parts import muted
-from graphprof.views.html.table import Links, searchable
+from graphprof.views.html.table import Links, finding, searchable
 from graphprof.views.markup import Content, Markup, tag
+from graphprof.views.tables.columns import Query
 
 MAX_DOTS = 30  # of the costliest ops; more would be a blot
 LISTED = 5  # ops beside the plot, which is as many as its height has room for
@@ -37,6 +38,10 @@ class _Dot(NamedTuple):
         return max(self.compute or 0, self.bandwidth or 0)
 
     @property
+    def query(self) -> Query:
+        return Query(self.op.name, self.op.name)
+
+    @property
     def words(self) -> str:
         limit = f"{percent(self.share)} of peak {'compute' if self.share == self.compute else 'bandwidth'}"
         saving = self.op.saving_at_limit_ns
@@ -52,7 +57,7 @@ def roofline(device: DeviceReport, links: Links | None) -> Content:
     dots = sorted(dots[:MAX_DOTS], key=lambda dot: -(dot.op.saving_at_limit_ns or 0))
 
     def name(dot: _Dot) -> Markup:
-        return searchable(dot.op.name, dot.op.name, links, dot.op.name)
+        return searchable(dot.query, dot.op.name, links)
 
     answer = [
         tag("p", tag("b", "Furthest from its limit: "), name(furthest), f", at {furthest.words}."),
@@ -84,7 +89,7 @@ def _plot(dots: list[_Dot], links: Links | None) -> Markup:
     for index, (dot, (x, y)) in enumerate(zip(dots, places, strict=True)):
         size = max(DOT_PX[1] * math.sqrt(dot.op.share), NUMBERED_PX if index in numbers else DOT_PX[0])
         text = f"{dot.op.name}: {dot.words}"
-        link = {"data_search": dot.op.name, "data_op": dot.op.name} if links else {}
+        link = finding(dot.query) if links else {}
         style = f"left:{x:.2%};top:{y:.2%};--size:{size:.0f}px;z-index:{MAX_DOTS - index}"
         label = ",".join(numbers.get(index, ()))
         marks.append(

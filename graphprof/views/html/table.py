@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from graphprof.views.html.parts import bar, key, muted
 from graphprof.views.markup import Content, Markup, tag
 from graphprof.views.palette import ALWAYS_INFERRED, STYLES
-from graphprof.views.tables.columns import CAUSE, DURATION, OF_LIMIT, Column, Table
+from graphprof.views.tables.columns import CAUSE, DURATION, OF_LIMIT, Column, Query, Table
 
 SHOWN_ROWS = 10  # the rest are a click away
 MAX_ROWS = 2_000  # of any grid: enough to list each GPU of a large job
@@ -19,7 +19,7 @@ class Links:
     """Says that a table has a timeline beside it. `locate` gives the attributes that lead to a row's time, if any."""
 
     locate: Callable[[Any], Mapping[str, int]] = lambda row: {}
-    holds: Callable[[str, str | None], bool] = lambda name, op: True  # whether a search would find this name
+    holds: Callable[[Query], bool] = lambda query: True  # whether the timeline has anything to find
 
 
 class Bar(NamedTuple):
@@ -58,8 +58,7 @@ def draw(
         if column is columns[0] and links and (link := links.locate(row)):
             content = tag("button", text, class_="link name", **link)
         elif column.format.role == "name":
-            name = column.search(row) if column.search else value
-            content = searchable(name, text, links, column.op(row) if column.op else None)
+            content = searchable(column.search(row) if column.search else Query(value), text, links)
         elif column.format is CAUSE and value in STYLES:
             content = key(value, STYLES[value].title, inferred=value in inferred)
         elif column.format is OF_LIMIT:
@@ -101,12 +100,18 @@ def sorting_as(value: float, content: Content) -> Markup:
     return tag("data", content, value=value)
 
 
-def searchable(name: str, text: str, links: Links | None, op: str | None = None) -> Markup:
-    """With a timeline, a click finds the name there; with `op`, only in the work that has this innermost op."""
-    op = None if op is None or _stands_for_none(op) else op
-    if links and not _stands_for_none(name) and links.holds(name, op):
-        return tag("button", text, class_="link name", title=name, data_search=name, data_op=op)
-    return tag("span", text, class_="name", title=name)
+def searchable(query: Query, text: str, links: Links | None) -> Markup:
+    """With a timeline, a click finds the name there."""
+    if query.op and _stands_for_none(query.op):
+        query = query._replace(op=None)
+    if links and not _stands_for_none(query.name) and links.holds(query):
+        return tag("button", text, class_="link name", title=query.name, **finding(query))
+    return tag("span", text, class_="name", title=query.name)
+
+
+def finding(query: Query) -> dict[str, str | None]:
+    """The attributes that make a button search the timeline."""
+    return {"data_search": query.name, "data_op": query.op, "data_other": query.other_name}
 
 
 def _stands_for_none(name: str) -> bool:

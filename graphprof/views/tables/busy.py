@@ -3,7 +3,7 @@
 from graphprof.results.busy import ModuleTotal, OpTotal, ShapeTotal, rate
 from graphprof.results.collectives import CollectiveTotal, LateArrival
 from graphprof.results.report import DeviceReport
-from graphprof.views.tables.columns import COUNT, DURATION, NAME, OF_LIMIT, SHARE, TEXT, Column, Format, Table
+from graphprof.views.tables.columns import COUNT, DURATION, NAME, OF_LIMIT, SHARE, TEXT, Column, Format, Query, Table
 
 _RATE = Format(rate)
 _TIME = (Column("Time", "gpu_ns", DURATION), Column("Share", "share", SHARE), Column("Kernels", "kernels", COUNT))
@@ -28,7 +28,9 @@ def _what_is_lacking(op: OpTotal, device: DeviceReport) -> str | None:
     return None
 
 
-_OP = Column("Op", "op", NAME, lambda row, _: row.name, op=lambda row: row.name, remark=_what_is_lacking)
+_OP = Column(
+    "Op", "op", NAME, lambda row, _: row.name, search=lambda row: Query(row.name, row.name), remark=_what_is_lacking
+)
 
 OPS = Table("Kernel time by op", "ops", OpTotal, (_OP, *_TIME, *_RATES))
 SHAPES = Table(
@@ -41,7 +43,7 @@ SHAPES = Table(
             "call",
             NAME,
             lambda row, _: f"{row.name} {row.dtype or ''} {row.shapes}".strip(),
-            search=lambda row: f"{row.name} {row.shapes}".strip(),
+            search=lambda row: Query(f"{row.name} {row.shapes}".strip(), row.name),
             remark=_what_is_lacking,
         ),
         *_TIME[:2],

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from graphprof.common.units import duration, percent
 from graphprof.views.text import short_name
@@ -29,6 +29,14 @@ NAME = Format(str, "name")
 KERNEL = Format(short_name, "name")
 
 
+class Query(NamedTuple):
+    """What the timeline must find, to show the work that a row counts."""
+
+    name: str
+    op: str | None = None  # only the work that has this as its innermost op
+    other_name: str | None = None  # which the row counts too
+
+
 @dataclass(frozen=True)
 class Column:
     title: str
@@ -36,8 +44,7 @@ class Column:
     format: Format
     compute: Callable[[Any, Any], Any] | None = None  # from the row and the owner
     prefix: Callable[[Any], str] | None = None  # from the owner: what qualifies each value, such as ">= "
-    search: Callable[[Any], str] | None = None  # from the row: what the timeline calls a name, if that differs
-    op: Callable[[Any], str] | None = None  # from the row: the innermost op, where it counts only that op's work
+    search: Callable[[Any], Query] | None = None  # from the row, where its name alone would find other work
     remark: Callable[[Any, Any], str | None] | None = None  # from the row and the owner: what to know about a value
 
     def value(self, row: Any, owner: Any) -> Any:

@@ -1,7 +1,7 @@
 """The tables of a Comparison."""
 
 from graphprof.results.comparison import NamedKernel, TimeShare
-from graphprof.views.tables.columns import COUNT, DURATION, KERNEL, NAME, SHARE, Column, Table
+from graphprof.views.tables.columns import COUNT, DURATION, KERNEL, NAME, SHARE, Column, Query, Table
 from graphprof.views.tables.frames import Frames, own_frame
 
 _FIGURES = (
@@ -10,7 +10,7 @@ _FIGURES = (
     Column("Kernels", "kernels", COUNT),
 )
 _BY_KERNEL = (Column("Kernel", "name", KERNEL), *_FIGURES)
-_OP = Column("Op", "name", NAME, op=lambda row: row.name)
+_OP = Column("Op", "name", NAME, search=lambda row: Query(row.name, row.name))
 
 OPS = Table("The graphed trace's kernel time, by op", "ops", TimeShare, (_OP, *_FIGURES))
 MODULES = Table("Module or record_function", "modules", TimeShare, (Column("Module", "name", NAME), *_FIGURES))

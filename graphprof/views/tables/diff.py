@@ -5,7 +5,7 @@ from dataclasses import replace
 from graphprof.common.units import duration, signed_percent
 from graphprof.results.causes import BY_KEY
 from graphprof.results.diff import Diff, DiffSide, KernelChange, TimeChange
-from graphprof.views.tables.columns import COUNT, DURATION, KERNEL, NAME, TEXT, Column, Format, Table
+from graphprof.views.tables.columns import COUNT, DURATION, KERNEL, NAME, TEXT, Column, Format, Query, Table
 from graphprof.views.tables.frames import Frames, own_frame
 
 MIN_MOVED_SHARE = 0.002  # of the step; less is no news
@@ -69,7 +69,10 @@ SIDES = Table(
     ),
 )
 OPS = Table(
-    "Ops, a step at equal clock", "ops", TimeChange, (Column("Op", "name", NAME, op=lambda row: row.name), *_FIGURES)
+    "Ops, a step at equal clock",
+    "ops",
+    TimeChange,
+    (Column("Op", "name", NAME, search=lambda row: Query(row.name, row.name)), *_FIGURES),
 )
 CAUSES = Table(
     "Where the step's time went",
@@ -82,7 +85,7 @@ KERNELS = Table(
     "kernels",
     KernelChange,
     (
-        Column("Kernel", "name", KERNEL, op=lambda row: row.op),
+        Column("Kernel", "name", KERNEL, search=lambda row: Query(row.name, row.op, row.before_name)),
         Column("Op", "op", TEXT),
         *_FIGURES[:3],
         Column("How", "how", Format(str), _what_changed),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,15 +11,23 @@ from graphprof.common.units import duration
 from graphprof.results.diff import Diff, DiffSide
 from graphprof.results.evidence import Evidence
 from graphprof.results.report import DeviceReport, Report
+from graphprof.results.typical_step import OTHER_KERNELS
 from graphprof.trace.intervals import Intervals
 from graphprof.views.timeline.build import Budget, within_budget
 from graphprof.views.timeline.gpu import gpu_group
-from graphprof.views.timeline.scene import Group, Labels, Lane, Row, Scene
+from graphprof.views.timeline.scene import Group, Label, Labels, Lane, Row, Scene
 from graphprof.views.timeline.work import Streams
 
 MIN_CLOCK_SHARE = 0.005  # of the step; less hardly shows in the three digits of a table
 
 _BORROWED = ("Op", "Not recorded here. It is that of the same kernel in the other run, as in the tables.")
+
+
+class _Call(NamedTuple):
+    row: Row
+    place: int
+    label: Label
+    ns: int
 
 
 def diff_scene(diff: Diff, budget: Budget) -> Scene:
@@ -36,6 +45,10 @@ def diff_scene(diff: Diff, budget: Budget) -> Scene:
     if in_steps:
         scene.notes.append(
             "Each step drawn is the one nearest to the mean of its kind. The tables give the mean over all steps."
+        )
+    if any(row.name == OTHER_KERNELS for row in diff.kernels):
+        scene.notes.append(
+            f"The tables pool small launches as {OTHER_KERNELS}, so a search may find more than a row has."
         )
     rows = _work(before), _work(after)
     for own, other in (rows, rows[::-1]):
@@ -69,9 +82,9 @@ def _stretches(
 ) -> dict[str, tuple[str, Intervals]]:
     """By the name of its kind, the name and the time of each step to draw."""
     window = evidence.window[device.id] if evidence.window else Intervals.union([device.start_ns], [device.end_ns])
-    steps = [(step.name, Intervals.union([step.start_ns], [step.end_ns]) & window) for step in device.steps]
-    steps = [(name, time) for name, time in steps if len(time)]
-    if not steps or not all(each.steps for each in diff.sides):
+    found = evidence.devices[device.id]
+    lengths = window.within(found.steps.start, found.steps.end)
+    if not len(rows := np.flatnonzero(lengths)) or not all(each.steps for each in diff.sides):
         return {"": (f"GPU {device.id}", window)} if len(window) else {}
     kinds = [
         (kind.name, kind.before_share, kind.before_ns)
@@ -79,12 +92,11 @@ def _stretches(
         else (kind.name, kind.after_share, kind.after_ns)
         for kind in diff.kinds
     ]
-    lengths = np.array([time.total for _, time in steps])
     nearest: dict[int, str] = {}
     for name, share, ns in sorted(kinds, key=lambda kind: -kind[1]) or [("", 1, side.step_ns)]:
         if share:
-            nearest.setdefault(int(np.argmin(np.abs(lengths - ns))), name)
-    return {name: steps[index] for index, name in nearest.items()}
+            nearest.setdefault(int(rows[np.argmin(np.abs(lengths[rows] - ns))]), name)
+    return {name: (found.step_names[row], found.steps[np.array([row])] & window) for row, name in nearest.items()}
 
 
 def _cut(group: Group, time: Intervals) -> Group:
@@ -114,20 +126,29 @@ def _work(groups: list[Group]) -> list[Row]:
 
 
 def _borrow_ops(own: list[Row], other: list[Row], labels: Labels) -> None:
-    """Gives kernels with no op, as inside a graph, the ops that they have in the other run, call by call."""
+    """Gives kernels with no op, as inside a graph, the ops that they have in the other run.
+
+    The calls of a kernel are laid end to end in both runs. Where it serves several ops, they then get about the
+    shares of its time that the tables give them.
+    """
     known = list(labels)
-    ops: dict[str, list[str]] = defaultdict(list)
-    unnamed: dict[str, list[tuple[Row, int]]] = defaultdict(list)
-    for row in other:
-        for label in (known[code] for code in row.label.tolist()):
-            ops[label.name].append(label.caption)
-    for row in own:
-        for index, label in enumerate(known[code] for code in row.label.tolist()):
-            if not label.caption:
-                unnamed[label.name].append((row, index))
-    for name, calls in unnamed.items():
-        if (theirs := ops[name]) and all(theirs):
-            for number, (row, index) in enumerate(calls):
-                label, op = known[row.label[index]], theirs[number * len(theirs) // len(calls)]
-                facts = (("Op", op), *label.facts)
-                row.label[index] = labels.code(label._replace(caption=op, facts=facts, remarks=(_BORROWED,)))
+    theirs = _calls(other, known)
+    for name, calls in _calls(own, known).items():
+        unnamed = [call for call in calls if not call.label.caption]
+        if not unnamed or not (named := theirs.get(name)) or not all(call.label.caption for call in named):
+            continue
+        lengths, ends = np.array([call.ns for call in unnamed]), np.cumsum([call.ns for call in named])
+        middles = (np.cumsum(lengths) - lengths / 2) / max(lengths.sum(), 1)
+        for (row, index, label, _), twin in zip(unnamed, np.searchsorted(ends, middles * ends[-1]), strict=True):
+            op = named[twin].label.caption
+            label = label._replace(caption=op, facts=(("Op", op), *label.facts), remarks=(_BORROWED,))
+            row.label[index] = labels.code(label)
+
+
+def _calls(rows: list[Row], labels: list[Label]) -> dict[str, list[_Call]]:
+    """By the kernel's name."""
+    calls = defaultdict(list)
+    for row in rows:
+        for index, (code, ns) in enumerate(zip(row.label.tolist(), (row.end - row.start).tolist(), strict=True)):
+            calls[labels[code].name].append(_Call(row, index, labels[code], ns))
+    return calls

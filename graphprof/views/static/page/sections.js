@@ -34,14 +34,14 @@ const sections = {
   },
 
   async follow(link) {
-    const { section, device, start, end, search, op } = link.dataset;
+    const { section, device, start, end, search, op, other } = link.dataset;
     if (section) await this.show("trace", section);
     const timeline = section
       ? this.timeline()
       : (link.closest("section") ?? document).querySelector(".timeline")?.timeline;
     if (!timeline || !(device || search)) return;
     const panel = timeline.panels.find(({ group }) => group.device === Number(device));
-    if (search) timeline.search.findExactly(search, op);
+    if (search) timeline.search.findExactly(search, op, other);
     else if (start) timeline.reveal(Number(start), Number(end), panel);
     else panel?.fold(false);
     timeline.plot.focus({ preventScroll: true });

@@ -27,9 +27,9 @@ class Search {
   }
 
   /** For a click on a name: the view goes to a match, unless it holds one already. */
-  findExactly(name, op) {
+  findExactly(name, op, otherName) {
     this.timeline.selection.clear();
-    this.find(exactly(name, op));
+    this.find(exactly(name, op, otherName));
     for (const { panel, lane } of this.highlight.places) if (lane.kind === "work") panel.fold(false);
     if (!this.highlight.coversAny(this.timeline.from, this.timeline.to)) this.next(1);
   }
@@ -58,16 +58,19 @@ class Search {
   }
 }
 
-/** Any part of a name matches. Between double quotes, only a whole name does. A leading op:"name" keeps to that op and
+/** Any part of a name matches. Between double quotes, only whole names do. A leading op:"name" keeps to that op and
  *  the work that has it as its innermost op, which is what the tables count under it. */
 function matcher(query) {
   const [, op, rest] = query.match(/^(?:op:"(.+?)"(?: |$))?(.*)$/s);
-  const whole = rest.match(/^"(.+)"$/s)?.[1];
-  const matches = (name) => (whole ? name === whole : name.includes(rest));
+  const whole = rest.match(/^"(.+)"$/s)?.[1].split('" "');
+  const matches = (name) => (whole ? whole.includes(name) : name.includes(rest));
   return (label) => (!op || (label.caption || label.name).toLowerCase() === op) && namesOf(label).some(matches);
 }
 
-const exactly = (name, op) => [op && `op:"${op}"`, name !== op && `"${name}"`].filter(Boolean).join(" ");
+function exactly(name, op, otherName) {
+  const names = [name !== op && name, otherName].filter(Boolean).map((each) => `"${each}"`);
+  return [...(op ? [`op:"${op}"`] : []), ...names].join(" ");
+}
 
 /** In lower case, and worked out at the first search. */
 function namesOf(label) {
