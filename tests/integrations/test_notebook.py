@@ -149,7 +149,7 @@ def test_saving_from_a_report_saves_its_own_notebook_and_keeps_the_focus(lab, ne
     page = new_tab(lab("left"), viewport={"width": 1900, "height": 1200}).page
     page.goto(lab("left"))
     frames = page.locator(".jp-NotebookPanel").first.frame_locator("iframe[title=graphprof]")
-    timeline = Timeline(page, frames.first)
+    timeline = Timeline(page, frames.last)  # JupyterLab takes the focus only from a cell that is not its active one
     opening = "jupyterapp.commands.execute('docmanager:open', {path: 'right.ipynb', options: {mode: 'split-right'}})"
     page.evaluate(f"{opening}.then(() => null)")
     other = page.locator(".jp-NotebookPanel").last
@@ -169,8 +169,8 @@ def test_saving_from_a_report_saves_its_own_notebook_and_keeps_the_focus(lab, ne
 def test_the_focus_returns_to_a_report_after_a_dialog_of_saving(lab, new_tab):
     page = new_tab(lab("asking"), viewport={"width": 1400, "height": 1200}).page
     page.goto(lab("asking"))
-    timeline = Timeline(page, page.frame_locator("iframe[title=graphprof]").first)
-    timeline.select("Stream 7", 6e6)
+    timeline = Timeline(page, page.frame_locator("iframe[title=graphprof]").last)
+    timeline.select("Stream 7", 1e8)
     page.keyboard.press("Control+Shift+s")
     page.get_by_role("dialog").get_by_role("button", name="Cancel").click()
     check_the_keys_still_pan(page, timeline)

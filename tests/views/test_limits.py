@@ -1,12 +1,14 @@
 """Which op is furthest from the GPU's limit, on the page: savings, sorted tables and the roofline."""
 
 import json
+import re
 
 import pytest
 from browsing import Timeline
 from shaped_program import GEMM, ShapedProgram, pointwise
 
 import graphprof
+from graphprof.views.html.roofline import PLOT_START, RIDGE
 
 # On an H200: 4,800 bytes a ns, and 989,430 operations a ns in bfloat16.
 MM_US = 2 * 4096**3 / 989_430 / 1000
@@ -46,6 +48,17 @@ def test_the_page_names_the_furthest_op_and_draws_each_under_the_roof(report, sh
     assert depths == pytest.approx([0.15, 0.5, 0.05], abs=0.01)  # two decades from the top to the bottom
     dots[1].press("Enter")
     assert timeline.found().startswith("1 GPU event, 140 us")
+
+
+def test_a_product_of_one_row_is_drawn_as_far_under_the_slope_as_it_is(show, tmp_path):
+    program = ShapedProgram().mm(GEMM, 2 * 4096**2 / 4800 / 1000 / 0.1, m=1)
+    tab = show(graphprof.analyze(program.save(tmp_path / "trace.json")))
+    assert "aten::mm, at 10% of peak bandwidth" in tab.inner_text(".limits")
+    assert tab.locator(".level").all_inner_texts() == ["100%", "10%", "1%", "0.1%", "0.01%"]
+    x, y = (
+        float(re.search(rf"{side}:([\d.]+)", tab.get_attribute(".dot", "style"))[1]) / 100 for side in ("left", "top")
+    )
+    assert y - (RIDGE - x) / (RIDGE - PLOT_START) == pytest.approx(1 / 4, abs=0.005)  # one decade of the four
 
 
 def test_a_table_sorts_all_its_rows_by_value_and_each_op_has_a_rate_or_a_reason(report, show):

@@ -19,7 +19,7 @@ from graphprof.views.tables.columns import Query
 MAX_DOTS = 30  # of the costliest ops; more would be a blot
 LISTED = 5  # ops beside the plot, which is as many as its height has room for
 MIN_SHARE = 0.01  # of the kernel time; a smaller op is no answer to "furthest", however slow it is
-DECADES = 2  # from the roof down to the floor, and from the ridge to each side; a dot further out sits on the edge
+DECADES = (2, 8)  # the least and the most, from the roof down to the floor and from the ridge to each side
 STRIP = 0.28  # of the width, for the ops that have bytes and no count of operations
 PLOT_START = 0.32
 RIDGE = (PLOT_START + 1) / 2
@@ -81,7 +81,9 @@ def _why_not(device: DeviceReport) -> Content:
 
 
 def _plot(dots: list[_Dot], links: Links | None) -> Markup:
-    places = _places(dots)
+    lowest = min(dot.compute or dot.share for dot in dots)
+    decades = min(max(math.ceil(-math.log10(lowest)), DECADES[0]), DECADES[1])
+    places = _places(dots, decades)
     numbers: dict[int, list[str]] = defaultdict(list)  # a dot also bears the numbers of those that it covers
     for index, place in enumerate(places[:LISTED]):
         numbers[next((over for over in numbers if math.dist(places[over], place) < COVERED), index)] += [str(index + 1)]
@@ -97,10 +99,12 @@ def _plot(dots: list[_Dot], links: Links | None) -> Markup:
         )
     lines = [
         tag("path", d=f"M0 0H{STRIP}V1H0zM{PLOT_START} 1L{RIDGE} 0H1V1z", class_="under"),
-        tag("path", d=f"M0 .5H{STRIP}M{PLOT_START} .5H1M{RIDGE} 0V1", class_="guides"),
+        tag("path", d="".join(f"M0 {n / decades:.3}H1" for n in range(1, decades)) + f"M{RIDGE} 0V1", class_="guides"),
         tag("path", d=f"M0 0H{STRIP}M{PLOT_START} 1L{RIDGE} 0H1", class_="roof"),
     ]
-    levels = [tag("span", percent(10**-n), class_="level", style=f"top:{n / DECADES:.0%}") for n in range(DECADES + 1)]
+    levels = [
+        tag("span", f"{10.0 ** (2 - n):g}%", class_="level", style=f"top:{n / decades:.0%}") for n in range(decades + 1)
+    ]
     zones = {"bytes only": STRIP / 2, "bound by memory": (PLOT_START + RIDGE) / 2, "by compute": (RIDGE + 1) / 2}
     titles = [tag("span", text, class_="zone", style=f"left:{x:.0%}") for text, x in zones.items()]
     drawing = tag("svg", lines, viewBox="0 0 1 1", preserveAspectRatio="none", aria_hidden="true")
@@ -109,22 +113,21 @@ def _plot(dots: list[_Dot], links: Links | None) -> Markup:
         tag("div", drawing, levels, titles, marks, class_="roofline"),
         muted(
             "Up: the share of peak compute, or of peak bandwidth where only bytes are counted. Across: operations a "
-            f"byte, from 1/{10**DECADES} to {10**DECADES} times the ridge's. A larger dot takes more time."
+            f"byte, from 1/{10**decades:,} to {10**decades:,} times the ridge's. A larger dot takes more time."
         ),
     )
 
 
-def _places(dots: list[_Dot]) -> list[tuple[float, float]]:
-    """As shares of the plot's width and height, from its top left corner."""
+def _places(dots: list[_Dot], decades: int) -> list[tuple[float, float]]:
+    """As shares of the plot's width and height, from its top left corner. A dot that lies beyond sits on the edge."""
+
+    def along(ratio: float) -> float:
+        return max(-1, min(math.log10(ratio) / decades, 1))
+
     in_strip = [dot for dot in dots if not (dot.compute and dot.bandwidth)]
     return [
-        (RIDGE + (1 - RIDGE) * _along(dot.compute / dot.bandwidth), max(-_along(dot.compute), 0))
+        (RIDGE + (1 - RIDGE) * along(dot.compute / dot.bandwidth), max(-along(dot.compute), 0))
         if dot.compute and dot.bandwidth
-        else (STRIP * (in_strip.index(dot) + 1) / (len(in_strip) + 1), max(-_along(dot.share), 0))
+        else (STRIP * (in_strip.index(dot) + 1) / (len(in_strip) + 1), max(-along(dot.share), 0))
         for dot in dots
     ]
-
-
-def _along(ratio: float) -> float:
-    """From -1 to 1, on a log scale."""
-    return max(-1, min(math.log10(ratio) / DECADES, 1))
