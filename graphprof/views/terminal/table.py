@@ -22,4 +22,5 @@ def draw(table: Table, owner: Any, limit: int | None = None, *, heading: str = "
     header = [column.title for column in columns]
     header[-1] = heading or (table.title if columns[-1].format.role == "name" else header[-1])
     yield ""
-    yield parts.table(header, ([column.text(row, owner) for column in columns] for row in rows))
+    cells = ([column.text(row, owner) for column in columns] for row in rows)
+    yield parts.table(header, cells, wrap=columns[-1].remark is not None)  # a remark comes last, and would be cut off
