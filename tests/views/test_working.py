@@ -312,6 +312,11 @@ def test_a_shared_view_opens_with_its_lanes_in_sight_and_its_levels_open(timelin
     other.locator(".fold[aria-expanded=false]", has_text="Host").wait_for()
 
 
+def test_a_redraw_does_not_erase_an_address_that_was_just_pasted(timeline):
+    timeline.root.evaluate("({timeline}) => { location.hash = 'find=softmax'; timeline.draw(); }")
+    timeline.root.locator(".found", has_text="3 GPU events").wait_for()
+
+
 def test_the_address_holds_the_view(timeline):
     tab = timeline.page
     assert "#" not in tab.url

@@ -16,7 +16,7 @@ NAMES_OF_TRACES = (".trace.json", ".xplane.pb", ".nsys-rep", watch_log.SUFFIX)
 _REPORT_KEY = re.compile(rb'"(?:schema_version|traces)"\s*:')
 _EXPORT_START = re.compile(rb'\s*\{\s*"%b"\s*:' % EXPORT_KEY.encode())
 _WATCH_KEY = re.compile(rb'"%b"\s*:' % watch_log.VERSION_KEY.encode())
-# torch writes `schemaVersion` first, and so do Docker and many others. It tells only in a file that is cut off after it.
+# torch writes `schemaVersion` first, and so do Docker and many others. It tells only in a file cut off after it.
 _TRACE_KEY = re.compile(
     rb'"(?:traceEvents|deviceProperties|baseTimeNanoseconds)"\s*:|"ph"\s*:\s*"|\A\s*\{\s*"schemaVersion"[^}]*\Z'
 )

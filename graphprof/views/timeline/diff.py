@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphprof.common.units import duration
+from graphprof.results.advice import CPU
 from graphprof.results.diff import Diff, DiffSide
 from graphprof.results.evidence import Evidence
 from graphprof.results.report import DeviceReport, Report
@@ -31,7 +32,7 @@ class _Call(NamedTuple):
 
 
 def diff_scene(diff: Diff, budget: Budget) -> Scene:
-    """It has no groups where neither trace can be read, and its notes then say why."""
+    """It has no groups for runs on the CPU, nor where neither trace can be read, which its notes then say."""
     in_steps = all(side.steps for side in diff.sides)
     scene = Scene([], Labels(), 1, "Real steps, as recorded" if in_steps else "Each whole run, as recorded")
     # One side at a time, since a large trace is read again for it.
@@ -58,6 +59,8 @@ def diff_scene(diff: Diff, budget: Budget) -> Scene:
 
 def _groups(scene: Scene, diff: Diff, name: str, side: DiffSide, report: Report, budget: Budget) -> Iterator[Group]:
     (trace,) = report.traces
+    if side.device == CPU:  # the lanes are those of a GPU
+        return
     evidence, note = (report._evidence[0], None) if report._evidence else report._read_again(trace)
     if evidence is None:
         scene.notes.append(f"{name}: {note}")

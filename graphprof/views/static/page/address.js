@@ -3,13 +3,13 @@
 const ADDRESS_PAUSE = 300; // ms between two writes; browsers refuse a page that rewrites its address too often
 
 const address = {
-  ready: false, // until the address has been read, writing would erase it
+  applied: null, // the address that the page shows; until it is the present one, writing would erase that
   astray: document.querySelector(".astray"),
   resting: false,
   due: false,
 
   save() {
-    if (!this.ready || inNotebook) return;
+    if (this.applied !== location.hash || inNotebook) return;
     if ((this.due = this.resting)) return;
     const { rank, trace } = sections.current?.dataset ?? {};
     const state = { rank, trace: !rank && trace, ...sections.timeline()?.state(), theme: theme.chosen };
@@ -20,6 +20,7 @@ const address = {
     this.astray.hidden = true;
     if (text === location.hash.slice(1)) return;
     history.replaceState(null, "", text ? `#${text}` : location.pathname + location.search);
+    this.applied = location.hash;
     tellParent({ graphprofAddress: text });
     this.resting = true;
     setTimeout(() => {
@@ -29,16 +30,19 @@ const address = {
   },
 
   async restore() {
-    this.ready = false;
-    const state = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+    const { hash } = location;
+    this.applied = null;
+    const state = Object.fromEntries(new URLSearchParams(hash.slice(1)));
     theme.chosen = ["light", "dark"].includes(state.theme) ? state.theme : null;
     theme.apply();
     await sections.started;
     const key = ["rank", "trace"].find((each) => state[each]);
-    this.astray.hidden = !key || (await sections.show(key, state[key]));
-    if (this.astray.hidden) sections.timeline()?.restore(state);
+    const found = !key || (await sections.show(key, state[key]));
+    if (hash !== location.hash) return; // another was pasted meanwhile
+    this.astray.hidden = found;
+    if (found) sections.timeline()?.restore(state);
     else this.sayMissing(`${key} ${state[key]}`);
-    this.ready = true;
+    this.applied = hash;
   },
 
   /** No other trace is left open, since it could be taken for the one that was asked for. */
