@@ -17,19 +17,29 @@ const listen = ({ source, data }) => {
     frame.style.height = `${data.graphprofHeight}px`;
     frame.previousElementSibling.style.display = "none";
   }
-  // Keys pressed in a frame never reach the notebook, so the one that saves it is pressed again here.
+  // Focus inside a frame raises no event outside it, so JupyterLab would go on taking another notebook for the open one.
+  if (data?.graphprofFocus || data?.graphprofSave) frame.dispatchEvent(new FocusEvent("focus"));
+  // Keys pressed in a frame never reach the page, so the one that saves is pressed again. It is pressed on the body:
+  // a notebook that sees a key takes the focus, and the next keys that were meant for the report would edit its cells.
   if (data?.graphprofSave) {
     const { ctrlKey, metaKey, shiftKey } = data.graphprofSave;
     const press = { key: "s", code: "KeyS", keyCode: 83, ctrlKey, metaKey, shiftKey, bubbles: true, cancelable: true };
-    if (ctrlKey || metaKey) frame.dispatchEvent(new KeyboardEvent("keydown", press));
+    if (ctrlKey || metaKey) document.body.dispatchEvent(new KeyboardEvent("keydown", press));
   }
 };
 // Jupyter and VS Code both change an attribute of the body when their theme changes, and their colours soon after.
 const themes = new MutationObserver(() => setTimeout(sendTheme, 300));
 themes.observe(document.body, { attributeFilter: ["data-jp-theme-light", "data-vscode-theme-kind"] });
-window.addEventListener("message", listen);
+const listening = new AbortController();
+const { signal } = listening;
+window.addEventListener("message", listen, { signal });
+// A frame is not told when the page around it scrolls, and its details must follow the window's edge.
+const sendMoved = () =>
+  frame.isConnected ? frame.contentWindow.postMessage({ graphprofMoved: true }, "*") : frame.stopListening();
+for (const kind of ["scroll", "resize"])
+  window.addEventListener(kind, sendMoved, { capture: true, passive: true, signal });
 frame.stopListening = () => {
   themes.disconnect();
-  window.removeEventListener("message", listen);
+  listening.abort();
 };
 sendTheme();

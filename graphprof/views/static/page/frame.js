@@ -18,7 +18,9 @@ function followParent() {
     reportHeight();
   });
   if (!inNotebook) return;
+  sight.follow();
   addEventListener("pointerdown", () => document.body.classList.add("clicked"));
+  addEventListener("focus", () => tellParent({ graphprofFocus: true }));
   addEventListener("blur", () => document.body.classList.remove("clicked"));
   addEventListener("keydown", (event) => {
     if (event.key.toLowerCase() !== "s" || !(event.ctrlKey || event.metaKey) || event.altKey) return;

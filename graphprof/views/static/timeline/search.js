@@ -9,17 +9,14 @@ class Search {
     this.box?.addEventListener("keydown", (event) => event.key === "Enter" && this.next(event.shiftKey ? -1 : 1));
   }
 
-  /** Any part of a name matches, in either case. Between double quotes, only a whole name does. */
   find(text) {
     const { timeline } = this;
     if (!this.box) return;
     this.text = this.box.value = text;
     const query = text.trim().toLowerCase();
-    const whole = query.match(/^"(.+)"$/s)?.[1];
     this.highlight = this.current = null;
     if (query) {
-      const matches = (name) => (whole ? name === whole : name.includes(query));
-      const wanted = Uint8Array.from(timeline.scene.labels, (label) => namesOf(label).some(matches));
+      const wanted = Uint8Array.from(timeline.scene.labels, matcher(query));
       this.highlight = new Highlight(timeline.places, ({ row }) => row.marks(wanted));
       this.highlight.dimmed.add("slices").add("calls");
       if (!this.highlight.rows.size) this.highlight.dimmed.add("work");
@@ -30,9 +27,9 @@ class Search {
   }
 
   /** For a click on a name: the view goes to a match, unless it holds one already. */
-  findExactly(name) {
+  findExactly(name, op, otherName) {
     this.timeline.selection.clear();
-    this.find(`"${name}"`);
+    this.find(exactly(name, op, otherName));
     for (const { panel, lane } of this.highlight.places) if (lane.kind === "work") panel.fold(false);
     if (!this.highlight.coversAny(this.timeline.from, this.timeline.to)) this.next(1);
   }
@@ -40,11 +37,10 @@ class Search {
   /** Selects the match after (1) or before (-1) the last one shown, and zooms to it. */
   next(direction) {
     const { timeline, highlight } = this;
-    const edge = direction > 0 ? timeline.from : timeline.to;
-    const match =
-      highlight?.nearest(this.current ?? edge, direction) ?? highlight?.nearest(-direction * Infinity, direction);
+    const from = this.current ?? { time: direction > 0 ? timeline.from : timeline.to };
+    const match = highlight?.beside(from, direction) ?? highlight?.beside({ time: -direction * Infinity }, direction);
     if (!match) return;
-    this.current = match.row.start[match.index];
+    this.current = match;
     timeline.selection.pick(match);
     timeline.zoomTo(timeline.selection.stretch, 3);
   }
@@ -60,6 +56,20 @@ class Search {
     const text = places.length ? `${parts.join(" ")} Enter goes to the next.` : "No match.";
     return merged ? `${text} There may be more: a merged block is found by its longest event only.` : text;
   }
+}
+
+/** Any part of a name matches. Between double quotes, only whole names do. A leading op:"name" keeps to that op and
+ *  the work that has it as its innermost op, which is what the tables count under it. */
+function matcher(query) {
+  const [, op, rest] = query.match(/^(?:op:"(.+?)"(?: |$))?(.*)$/s);
+  const whole = rest.match(/^"(.+)"$/s)?.[1].split('" "');
+  const matches = (name) => (whole ? whole.includes(name) : name.includes(rest));
+  return (label) => (!op || (label.caption || label.name).toLowerCase() === op) && namesOf(label).some(matches);
+}
+
+function exactly(name, op, otherName) {
+  const names = [name !== op && name, otherName].filter(Boolean).map((each) => `"${each}"`);
+  return [...(op ? [`op:"${op}"`] : []), ...names].join(" ");
 }
 
 /** In lower case, and worked out at the first search. */
