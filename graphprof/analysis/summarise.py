@@ -64,7 +64,7 @@ def summarise(
         findings=list_findings(main_totals, fixes),
         devices=reports,
         # The names of captured graphs can take megabytes, and the report's tables hold what they say.
-        session=trace.record and msgspec.structs.replace(trace.record, captured_graphs=None),
+        session=trace.record and msgspec.structs.replace(trace.record, captured_graphs=None, allocator=None),
         fixes=fixes,
         why_no_fix=why_no_fix(main, bool(plan)) if main and not fixes else None,
         cpu=cpu,

@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 
+from graphprof.common.allocator import AllocatorRecord
 from graphprof.common.captured import CapturedGraphs
 
 FORMAT_VERSION = 1
@@ -74,3 +75,4 @@ class SessionRecord(msgspec.Struct, frozen=True):
     graph_skips: tuple[str, ...] = ()  # Inductor's reasons for not using a CUDA graph, each once
     captured_graphs: CapturedGraphs | None = None  # from attach(graphs=True)
     cut_at_bytes: int | None = None  # the memory that the recording held, where its budget ended it early
+    allocator: AllocatorRecord | None = None  # from memory=True

@@ -14,6 +14,14 @@ def duration(ns: float) -> str:
     return f"{ns:.0f} ns"
 
 
+def byte_size(size: float) -> str:
+    """In the units of torch's own messages: `1.5 GiB`."""
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if abs(value := size / 2**power) >= 0.9995:
+            return f"{value:,.0f} {unit}" if abs(value) >= 99.95 else f"{value:.3g} {unit}"
+    return f"{size:.0f} B"
+
+
 def precise_time(ms: float) -> str:
     """Four digits, since a timer's users look for differences of a percent."""
     value, unit = (ms * 1000, "us") if ms < 1 else (ms, "ms") if ms < 1000 else (ms / 1000, "s")

@@ -13,6 +13,7 @@ from graphprof.results.busy import ModuleTotal, OpTotal, ShapeTotal
 from graphprof.results.causes import HOST_CAUSES, MISLEADING
 from graphprof.results.collectives import CollectiveTotal, LateArrival, Matched
 from graphprof.results.gate import Gate
+from graphprof.results.memory import MemoryReport
 from graphprof.results.result import FrozenMap, Result
 from graphprof.results.selection import Selection
 from graphprof.results.typical_step import TypicalStep
@@ -208,6 +209,11 @@ class TraceReport:
     models: tuple[StepModel, ...] = ()  # likewise. The plan and the what-ifs are for the first
     plan: tuple[PlanStep, ...] = ()  # remedies do not add up, so each step here is with all the remedies so far
     what_if: tuple[WhatIf, ...] = ()
+    memory: tuple[MemoryReport, ...] = ()  # one that ran out comes first, and then the highest peak
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        return any(each.out_of_memory for each in self.memory)
 
     def findings_around_fixes(self) -> tuple[list[Finding], list[Finding]]:
         """Those to read before the fixes, and those to read after. One that a fix repeats is in neither."""

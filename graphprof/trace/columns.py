@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphprof.common.units import count
-from graphprof.trace import roles
+from graphprof.trace import allocations, roles
 from graphprof.trace.corrections import plausible
 from graphprof.trace.links import with_collectives_of_ops
 from graphprof.trace.model import (
@@ -36,6 +36,8 @@ _CALLS = _TIMED | {"name": "i4", "thread": "i4", "correlation": "i8", "role": "i
 _HOST = _TIMED | {"name": "i4", "thread": "i4", "kind": "i1", "role": "i1"}
 _HOST |= {"inputs": "i4", "stack": "i4", "sequence": "i4", "collective": "i4"}
 _WAITS = _TIMED | {"kind": "i1", "device": "i4"} | dict.fromkeys(("stream", "correlation", "on_stream", "record"), "i8")
+_MEMORY = _TIMED | {"kind": "i1", "thread": "i4", "device": "i4"}
+_MEMORY |= dict.fromkeys(("address", "size", "allocated", "reserved"), "i8")
 _NAMED = ("name", "stack", "kernel")  # the columns that index `Tables.names`
 _SMALL_NUMBERS = ("thread", "stream", "device")  # kept as int16 where they fit, so widen them before any arithmetic
 # What a column holds where a reader does not give it; 0 for all others.
@@ -176,6 +178,7 @@ class Tables:
         self.calls = GrowingTable(_CALLS)
         self.host = GrowingTable(_HOST)
         self.waits = GrowingTable(_WAITS)
+        self.memory = GrowingTable(_MEMORY)
         self.window_ns = 0  # how long the profiler says that it ran
 
     def absorb(self, later: "Tables") -> None:
@@ -186,7 +189,7 @@ class Tables:
             "pid": self.work_pids.absorb(later.work_pids),
         }
         self.launch_sizes |= later.launch_sizes
-        for table in ("work", "calls", "host", "waits"):
+        for table in ("work", "calls", "host", "waits", "memory"):
             getattr(self, table).absorb(getattr(later, table), renumbered)
         self.window_ns = max(self.window_ns, later.window_ns)
 
@@ -218,6 +221,8 @@ class Tables:
             "collectives": list(self.collectives),
             "launch_dims": {size: dims for dims, size in self.launch_sizes.items() if size},
         }
+        if memory := allocations.of_events(self.memory.finish(), list(self.threads), bool(len(work))):
+            fields["memory"] = memory
         return fields, self._notices()
 
     def _number_in_text_order(self) -> None:

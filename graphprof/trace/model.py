@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphprof.common.allocator import KnownTensor, Pools
 from graphprof.common.bundle import bundle
 from graphprof.common.record import SessionRecord
 from graphprof.trace.op_inputs import OpInputs
@@ -21,6 +22,9 @@ Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
 LaunchDims = tuple[tuple[int, ...], tuple[int, ...]]  # grid and block
+
+CPU = -1  # as a device
+SNAPSHOT = "snapshot"  # the format that holds memory alone
 
 _NVIDIA_NAMES = ("NVIDIA", "Tesla", "Quadro", "GeForce")
 
@@ -107,6 +111,13 @@ class WaitKind(IntEnum):
     HOST_FOR_DEVICE = 3
 
 
+class AllocationKind(IntEnum):
+    ALLOCATE = 0
+    FREE = 1
+    FAIL = 2  # out of memory
+    EARLIER = 3  # a block from before the recording began; the totals hold it from the start
+
+
 @bundle
 class Work:
     """Kernels, copies and memsets."""
@@ -176,6 +187,24 @@ class WaitRecords:
 
     def __len__(self) -> int:
         return len(self.start)
+
+
+@bundle
+class Allocations:
+    """What torch's allocator did, by time."""
+
+    time: Ints
+    kind: Ints  # AllocationKind
+    thread: Ints
+    device: Ints
+    address: Ints
+    size: Ints
+    allocated: Ints  # the device's totals after the event
+    reserved: Ints
+    stack: Ints  # index into `stacks`; -1 if not recorded
+    stacks: Sequence[tuple[str, ...]] = ()  # Python frames, innermost first
+    pools: Mapping[int, Pools] = field(default_factory=dict)  # by device, where the file tells pools apart
+    tensors: Sequence[KnownTensor] = ()
 
 
 @bundle
@@ -274,6 +303,7 @@ class Trace:
     gpu_shift_ns: Mapping[int, int] = field(default_factory=dict)  # by device, what was added to the file's times
     early_start_ns: int = 0  # taken off kernels that started early, and waited for the kernel before them
     launch_dims: Mapping[int, LaunchDims] = field(default_factory=dict)  # by a kernel's `Work.size`
+    memory: Allocations | None = None
     # By device, the ids of graph launches whose loops left every iteration. The analysis fills it in.
     whole_loops: Mapping[int, Ints] = field(default_factory=dict)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from importlib import import_module
 
@@ -10,7 +11,7 @@ import msgspec
 from graphprof.trace.chrome import reader
 from graphprof.trace.chrome.parsing.stream import EventStream
 from graphprof.trace.files.content import JSON_START
-from graphprof.trace.files.formats import NSYS, SQLITE_MAGIC, format_of
+from graphprof.trace.files.formats import NSYS, PICKLE_START, SNAPSHOT, SQLITE_MAGIC, format_of
 from graphprof.trace.files.limits import Refusal
 from graphprof.trace.files.source import Progress, Source, StrPath, opened
 from graphprof.trace.model import Trace
@@ -30,8 +31,9 @@ def read_trace(path: StrPath, *, progress: Progress | None = None, second_core: 
 def read_source(path: StrPath, source: Source, *, progress: Progress | None = None, second_core: bool = False) -> Trace:
     """As `read_trace`, inside the block that opened the file."""
     name = os.fspath(path)
-    # The reader of Nsight Systems says what is wrong with a database of no known kind.
-    if found := format_of(source) or (NSYS if source.head.startswith(SQLITE_MAGIC) else None):
+    # These two readers say what is wrong with a database or a pickle of no known kind.
+    nearest = NSYS if source.head.startswith(SQLITE_MAGIC) else SNAPSHOT if re.match(PICKLE_START, source.head) else None
+    if found := format_of(source) or nearest:
         return import_module(f"graphprof.trace.{found.reader}").read(name, source, progress)
     with _explained(name, source):
         return reader.read(name, source, second_core)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphprof.trace.apis import plain_call, platform_of
+from graphprof.trace.chrome import memory_events
 from graphprof.trace.chrome.events import Decode, Event, Label, trailing_integer
 from graphprof.trace.chrome.memo import RowMemo
 from graphprof.trace.chrome.microseconds import times
@@ -26,6 +27,7 @@ class Route(IntEnum):
     HOST = 3
     WAIT = 4
     OTHER = 5  # handed to `Dialect.add_other`
+    MEMORY = 6
 
 
 class LabelRow(NamedTuple):
@@ -125,6 +127,8 @@ class Dialect(ABC):
             self.add_waits(events, {"kind": kind, "device": device})
         elif route == Route.OTHER:
             self.add_other(events)
+        elif route == Route.MEMORY:
+            memory_events.add(self.tables.memory, events, kind, lane)
         else:
             self.add_host(events, {"kind": kind, "name": name, "thread": lane, "role": role})
 

@@ -11,7 +11,7 @@ from graphprof.common.record import COUNTER_CATEGORY, OVERLAY_CATEGORY, RECORD_K
 from graphprof.common.units import count
 from graphprof.trace import roles
 from graphprof.trace.buffer import BUFFER_FULL
-from graphprof.trace.chrome import ascend, kineto_args, session
+from graphprof.trace.chrome import ascend, kineto_args, memory_events, session
 from graphprof.trace.chrome.dialect import Columns, Dialect, LabelRow, Route, text
 from graphprof.trace.chrome.events import NOT_SLICES, Decode, Event, Label, trailing_integer
 from graphprof.trace.chrome.kineto_args import ABSENT, ArgsReader
@@ -101,6 +101,10 @@ class KinetoDialect(Dialect):
             self._layouts[cat], self._quick = _layout(category), None
         if category == COUNTER_CATEGORY:
             return LabelRow(Route.OTHER if ph == "C" else Route.SKIP)
+        if category == memory_events.CATEGORY:
+            if name not in memory_events.KINDS:
+                return LabelRow()
+            return LabelRow(Route.MEMORY, memory_events.KINDS[str(name)], lane=self.tables.threads[f"{pid}/{tid}"])
         if ph in NOT_SLICES or (category == "mtia_ccp_events" and name in _MTIA_SIGNALS):
             return LabelRow()
         if category in _WORK:
@@ -253,6 +257,8 @@ def _layout(category: str) -> Layout:
         return Layout(("X",), Route.WAIT, kineto_args.WaitArgs)
     if category == COUNTER_CATEGORY:
         return Layout(("C",), Route.OTHER, session.CounterArgs)
+    if category == memory_events.CATEGORY:
+        return Layout(("i", "I"), Route.MEMORY, memory_events.MemoryArgs)
     return Layout((*sorted(NOT_SLICES), *["X"] * category.startswith(_NOT_WORK)))
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from graphprof.trace.allocations import with_record
 from graphprof.trace.chrome.dialects import dialect_of
 from graphprof.trace.chrome.metadata import WARNINGS_KEY, lookup
 from graphprof.trace.chrome.parsing.stream import EventStream
@@ -32,7 +33,7 @@ def read(path: str, source: Source, second_core: bool) -> Trace:
     trace = Trace(
         path, dialect.format, **fields, **described, warnings=(*notices, *left_out), holes=stream.damage.holes()
     )
-    trace = checked(separated(trace, tables.work_pid, list(tables.work_pids)))
+    trace = checked(separated(with_record(trace), tables.work_pid, list(tables.work_pids)))
     codes = {notice.code for notice in trace.warnings}
     inherited: list[Notice] = lookup(stream.metadata, WARNINGS_KEY, list[Notice]) or []
     return replace(trace, warnings=(*trace.warnings, *(notice for notice in inherited if notice.code not in codes)))

@@ -51,7 +51,6 @@ _KINDS = (
     _Kind(rb".{257}ustar", (), "a tar archive. Unpack it: tar xf {file}"),
     _Kind(rb"\xfd7zXZ\0", (), "compressed with xz. Unpack it: xz -dc {file} > {json}"),
     _Kind(rb"BZh\d", (), "compressed with bzip2. Unpack it: bzip2 -dc {file} > {json}"),
-    _Kind(rb"\x80[\x02-\x05]", (), "a Python pickle, such as a memory snapshot. Use export_chrome_trace() instead"),
     _Kind(rb"version https://git-lfs", (), "a Git LFS pointer. Fetch the file itself: git lfs pull"),
     _Kind(rb"\s*<", (), "an HTML or XML page, not a trace. If you downloaded it, the link may need a login"),
     _Kind(rb'\s*\{\s*"schema_version"', (), "a saved report, not a trace. Give the trace that it was made from"),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from graphprof.trace.files.source import Source
 
 SQLITE_MAGIC = b"SQLite format 3\0"
+PICKLE_START = rb"\x80[\x02-\x05]"
 SNIFF_BYTES = 1 << 18  # a database's list of tables, or a user's own metadata, may come before anything that tells
 
 
@@ -16,9 +17,11 @@ class Format(NamedTuple):
 
 
 NSYS = Format("nsys", SQLITE_MAGIC, b"StringIds")
+SNAPSHOT = Format("snapshot", PICKLE_START + rb".{1,24}(?:segments|device_traces|allocator_settings)")
 # Chrome JSON is what is left, since its keys may come in any order or be damaged.
 _FORMATS = (
     NSYS,
+    SNAPSHOT,
     Format("rocprof.rocpd", SQLITE_MAGIC, b"rocpd_info_"),
     Format("rocprof.results", rb'\s*\{\s*"rocprofiler-sdk-tool"'),
     # The first plane's tag and length, any id, and the tag and length of its name.
