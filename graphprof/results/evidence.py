@@ -1,9 +1,10 @@
 """The columns behind a report, for views that draw it. They are never stored or sent between processes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from graphprof.common.bundle import bundle
 from graphprof.results.busy import KernelRates
+from graphprof.results.memory import MemoryChart
 from graphprof.results.origins import Origins
 from graphprof.trace.intervals import Intervals
 from graphprof.trace.model import ClockLog, Floats, Ints, Mask, Trace
@@ -33,3 +34,4 @@ class Evidence:
     origins: Origins  # for each row of Trace.work
     launch_call: Ints  # for each row of Trace.work its row of Trace.calls, or -1
     window: Mapping[int, Intervals] | None = None  # each GPU's time that the report adds up; None for all of it
+    memory: Mapping[int, Callable[[], MemoryChart]] | None = None  # by device

@@ -25,7 +25,7 @@ class Holder:
     where: str
     part: Part
     bytes: int
-    blocks: int
+    blocks: int | None  # None for what was allocated before the recording
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ class OriginFinder:
     def at(self, thread: Ints, time: Ints) -> Origins:
         """For what these host threads were doing at these times."""
         op = self.ops.around(thread, time)
-        forward = self._forward_ops(thread, time)
+        forward = self.forward_ops(thread, time)
         thread, time = self._where_forward_ran(forward, thread, time)
         details = self._trace.details
         return Origins(
@@ -123,7 +123,7 @@ class OriginFinder:
         """The whole Python stack of each call, outermost first: an index for each call, and the distinct stacks."""
         thread, time = self._moments(calls)
         stored = self._stored_stacks(self.ops.around(thread, time))
-        frame = self._frames.around(*self._where_forward_ran(self._forward_ops(thread, time), thread, time))
+        frame = self._frames.around(*self._where_forward_ran(self.forward_ops(thread, time), thread, time))
         _, firsts, index = np.unique(
             mix(self._path_hash(self._frames, frame, _MAX_FRAMES), stored), return_index=True, return_inverse=True
         )
@@ -246,7 +246,7 @@ class OriginFinder:
         backward[self._activity.events(HostRole.BACKWARD)] = True
         return Nest(self._host, backward)
 
-    def _forward_ops(self, thread: Ints, time: Ints) -> Ints:
+    def forward_ops(self, thread: Ints, time: Ints) -> Ints:
         """Ops share a sequence number until one of them adds an autograd node, so that one is the last."""
         forward, details = nothing(len(time)), self._trace.details
         backward = self._backward.around(thread, time)

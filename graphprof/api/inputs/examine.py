@@ -66,6 +66,11 @@ def examine(path: str, request: Request, progress: Progress | None = None, *, se
     if request.selection:
         summary = replace(summary, notes=(f"Every figure is for {request.selection} only.", *summary.notes))
     evidence = replace(evidence_of(diagnosis), window=window)
+    if trace.memory:
+        from graphprof.analysis.memory.report import with_memory
+
+        summary, charts = with_memory(summary, diagnosis, trace.memory)
+        evidence = replace(evidence, memory=charts)
     return FileOutcome((summary,), tuple(map(failure, errors)), evidence, recording_of(diagnosis))
 
 

@@ -1,0 +1,1 @@
+"""What holds the peak of memory, what grows, and why it ran out."""
