@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from graphprof.analysis.memory import gates as memory
 from graphprof.common.units import count, duration, signed_percent
 from graphprof.results.causes import FINDING_KINDS, FIX_CAUSES, GAP_CAUSES, HOST_CAUSES
 from graphprof.results.gate import Gate
@@ -73,6 +74,9 @@ def _worst(kind: str, limit: float, gates: list[Gate]) -> Gate:
 
 def _each(report: Report, kind: str, limit: float) -> Iterator[Gate]:
     for trace in report.traces:
+        if kind in (memory.MEMORY, memory.LEAK):
+            yield from memory.of_trace(trace, kind, limit)
+            continue
         if kind == WARNINGS:
             yield replace(_warnings(trace, limit), path=trace.path)
         for device in trace.main_devices if kind != WARNINGS else ():

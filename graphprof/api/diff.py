@@ -6,6 +6,7 @@ from typing import Any
 
 from graphprof.analysis.diff.judge import judge
 from graphprof.analysis.diff.sides import Run, runs_of
+from graphprof.analysis.memory.gates import memory_change
 from graphprof.api.analyze import Logs, request_of
 from graphprof.api.inputs import sources
 from graphprof.api.inputs.examine import LOG_NOT_APPLIED, Request, is_large
@@ -51,6 +52,8 @@ def compare_runs(before: Any, after: Any, request: Request, progress: Progress |
     traces = [trace for report in reports for trace in report.traces]
     used = {log for trace in traces for log in trace.clock_logs}
     result = judge(*runs)
+    if memory := memory_change(*reports):
+        result = replace(result, memory=memory, headline=f"{result.headline} {memory.message}")
     # Each side is given the other's logs too, and rightly has no use for them.
     errors: dict[Failure, None] = {each: None for report in reports for each in report.errors if each.path not in used}
     unapplied = sum(notice.code == LOG_NOT_APPLIED for notice in result.warnings)

@@ -160,6 +160,7 @@ def session(
     sample_clock: bool = True,
     all_ranks: bool = False,
     probe_clock: bool = False,
+    memory: bool = False,
     **profiler_options: Any,
 ) -> Session:
     """Profile with CUDA graph replay off, so that every kernel shows with the op that launched it.
@@ -181,9 +182,13 @@ def session(
         all_ranks: Set it if every rank of a distributed job runs this session at the same steps. Without it, graphs
             that may hold a collective keep replaying, since turning them off on only some ranks can hang the job.
         probe_clock: Also read the clock with a short spin kernel every 10 ms, which has none of NVML's delay.
+        memory: Record each allocation with its line and module. If memory runs out outside the recorded steps, a
+            snapshot is saved as the error leaves the session.
         **profiler_options: For `torch.profiler.profile`: `schedule`, `on_trace_ready`, `with_stack` and so on.
     """
-    settings = Settings(graphs=graphs, sample_clock=sample_clock, all_ranks=all_ranks, probe_clock=probe_clock)
+    settings = Settings(
+        graphs=graphs, sample_clock=sample_clock, all_ranks=all_ranks, probe_clock=probe_clock, memory=memory
+    )
     check_flag("enabled", enabled)
     chosen_ranks = None if ranks is None else _ranks(ranks)
     if steps is not None:

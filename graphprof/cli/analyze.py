@@ -67,7 +67,7 @@ def command(
     if as_json and report.traces and paths[-1].endswith(".json") and not os.path.exists(paths[-1]):
         output.complain(f"--json takes no file's name. To save the report, write --json > {paths[-1]}")
     # A job whose profiler records nothing must not pass its gates for good.
-    if empty := limits and report.traces and not any(trace.devices for trace in report.traces):
+    if empty := limits and report.traces and not any(trace.devices or trace.memory for trace in report.traces):
         output.complain(f"{report.traces[0].path}: holds no GPU work, so --fail-on has nothing to judge")
     status = gates.announce(report.gates) if report.traces and not empty else 0
     return output.BAD_INPUT if report.errors or empty or not has_page else status

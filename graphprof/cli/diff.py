@@ -5,6 +5,7 @@ from dataclasses import replace
 import click
 
 from graphprof.analysis.gate import judge_diff
+from graphprof.analysis.memory.gates import MEMORY, of_change
 from graphprof.api.analyze import request_of
 from graphprof.api.diff import compare_runs
 from graphprof.api.outputs import PAGE, check_output
@@ -33,7 +34,7 @@ def command(
     steps: str | None,
     between: str | None,
     within: str | None,
-    limit: float | None,
+    limits: dict[str, float],
     verbose: bool,
 ) -> int:
     """Say whether AFTER is slower or faster than BEFORE at equal clock, and what moved.
@@ -48,8 +49,10 @@ def command(
         check_output(html, PAGE, [before, after, *logs], force=force)
     with output.progress_bar("Reading") as progress:
         diff, inputs = compare_runs(before, after, request, progress)
-    if limit is not None:
-        diff = replace(diff, gates=(judge_diff(diff, limit),))
+    judged = (
+        of_change(diff.memory, most) if kind == MEMORY else judge_diff(diff, most) for kind, most in limits.items()
+    )
+    diff = replace(diff, gates=tuple(judged))
     has_page = html is None or output.written(lambda: output.write_html(diff, html, inputs))
     output.emit(diff, as_json=as_json, markdown=markdown, verbose=verbose)
     for error in diff.errors:

@@ -2,11 +2,13 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
 from graphprof.analysis.gate import SHARE_KINDS, SLOWER, STEP, WARNINGS
+from graphprof.analysis.memory.gates import LEAK, MEMORY
 from graphprof.api.inputs.selection import nanoseconds
 from graphprof.cli import output
 from graphprof.common.errors import GraphprofError
@@ -23,8 +25,7 @@ def _entries(values: Iterable[str], kinds: Sequence[str]) -> Iterator[tuple[str,
         if kind == SLOWER and kind not in kinds:
             raise click.BadParameter(f"{SLOWER} needs two runs: graphprof diff BEFORE AFTER --fail-on {SLOWER}")
         if kind not in kinds:
-            known = f"one of {', '.join(kinds)}" if len(kinds) > 1 else f"{kinds[0]} or {kinds[0]}=PERCENT"
-            raise click.BadParameter(f"{kind!r} is not {known}")
+            raise click.BadParameter(f"{kind!r} is not one of {', '.join(kinds)}")
         yield kind, text if has_limit else None
 
 
@@ -37,7 +38,15 @@ def _share(kind: str, text: str, most: float) -> float:
     return percent / 100
 
 
+def _bytes(kind: str, text: str) -> int:
+    if not (size := re.fullmatch(r"(\d{1,15}\.?\d*|\.\d+) ?(?:([KMGT])(i?))?B|0", text, re.IGNORECASE | re.ASCII)):
+        raise click.BadParameter(f"{kind} needs a size with its unit, such as {kind}=20GB or {kind}=512MiB")
+    return round(float(size[1] or 0) * (1024 if size[3] else 1000) ** " KMGT".index((size[2] or " ").upper()))
+
+
 def _report_limit(kind: str, text: str | None) -> float:
+    if kind in (MEMORY, LEAK):
+        return 0 if kind == LEAK and text is None else _bytes(kind, text or "")
     if kind == STEP:
         try:
             return nanoseconds(text or "")
@@ -53,16 +62,17 @@ def _report_limit(kind: str, text: str | None) -> float:
 def _report_limits(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
     """Of several limits on one kind, the lowest holds them all."""
     limits: dict[str, float] = {}
-    for kind, text in _entries(values, (*SHARE_KINDS, STEP, WARNINGS)):
+    for kind, text in _entries(values, (*SHARE_KINDS, STEP, WARNINGS, MEMORY, LEAK)):
         limits[kind] = min(_report_limit(kind, text), limits.get(kind, math.inf))
     return limits
 
 
-def _diff_limit(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> float | None:
-    entries = _entries(values, [SLOWER])
-    return min(
-        (0.0 if text is None else _share(kind, text, MAX_SLOWER_PERCENT) for kind, text in entries), default=None
-    )
+def _diff_limits(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
+    limits: dict[str, float] = {}
+    for kind, text in _entries(values, [SLOWER, MEMORY]):
+        limit = 0.0 if text is None else _share(kind, text, MAX_SLOWER_PERCENT)
+        limits[kind] = min(limit, limits.get(kind, math.inf))
+    return limits
 
 
 report_option = click.option(
@@ -71,17 +81,19 @@ report_option = click.option(
     multiple=True,
     callback=_report_limits,
     metavar="KIND[=LIMIT],...",
-    help=f"Exit 1 if the step is longer than {STEP}=TIME, if a trace has more than {WARNINGS}[=COUNT], or if a cause "
+    help=f"Exit 1 if the step is longer than {STEP}=TIME, if a trace has more than {WARNINGS}[=COUNT], if its peak "
+    f"is over {MEMORY}=SIZE, if memory grows by more than {LEAK}[=SIZE] a step, or if a cause "
     f"costs more than KIND[=PERCENT] of a GPU's span (default 1); exit 3 if that cannot be judged. "
     f"Causes: {', '.join(SHARE_KINDS)}.",
 )
 diff_option = click.option(
     "--fail-on",
-    "limit",
+    "limits",
     multiple=True,
-    callback=_diff_limit,
-    metavar=f"{SLOWER}[=PERCENT]",
-    help="Exit 1 if the code is slower beyond the noise and this limit, and 3 if that cannot be judged.",
+    callback=_diff_limits,
+    metavar="KIND[=PERCENT],...",
+    help=f"Exit 1 if the code is {SLOWER} beyond the noise and this limit, or if the peak of {MEMORY} grows by more; "
+    "exit 3 if that cannot be judged.",
 )
 
 

@@ -91,6 +91,9 @@ def _folder_name(_: click.Context, option: click.Parameter, value: str | None) -
     default=None,
     help="Record the shapes of each op's inputs, from which savings are estimated.  [default: on]",
 )
+@click.option(
+    "--memory", is_flag=True, default=None, help="Record each allocation with its line and module. It slows the host."
+)
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
     dry_run: bool,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from graphprof.results.gate import Gate
+from graphprof.results.memory import MemoryChange
 from graphprof.results.report import SCHEMA_VERSION, Failure
 from graphprof.results.result import Result
 from graphprof.trace.model import Notice
@@ -91,6 +92,7 @@ class Diff(Result):
     kinds: tuple[KindChange, ...] = ()  # empty where all steps are alike
     worst_change: float = 0.0  # code_change with the steps that were left out, and with no clock that was not recorded
     doubt: str = ""  # what limits the answer most, and what to record for a sharper one
+    memory: MemoryChange | None = None  # where both runs recorded it
 
     @property
     def sides(self) -> tuple[DiffSide, DiffSide]:

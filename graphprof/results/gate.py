@@ -10,7 +10,7 @@ GateVerdict = Literal["passed", "failed", "not_judged"]
 class Gate:
     kind: str
     verdict: GateVerdict
-    limit: float  # a share; for "step" ns, and for "warnings" a count
+    limit: float  # a share; for "step" ns, for a report's "memory" and "leak" bytes, and for "warnings" a count
     value: float | None  # in the limit's unit, for the worst GPU; None where it is not known
     message: str
     path: str | None = None  # of the worst GPU

@@ -96,6 +96,8 @@ class MemoryChange:
     after_bytes: int
     change: float  # after / before - 1
     part_change_bytes: FrozenMap[int]
+    before_ran_out: bool  # and ended there
+    after_ran_out: bool
     message: str
 
 

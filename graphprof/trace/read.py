@@ -32,7 +32,9 @@ def read_source(path: StrPath, source: Source, *, progress: Progress | None = No
     """As `read_trace`, inside the block that opened the file."""
     name = os.fspath(path)
     # These two readers say what is wrong with a database or a pickle of no known kind.
-    nearest = NSYS if source.head.startswith(SQLITE_MAGIC) else SNAPSHOT if re.match(PICKLE_START, source.head) else None
+    nearest = (
+        NSYS if source.head.startswith(SQLITE_MAGIC) else SNAPSHOT if re.match(PICKLE_START, source.head) else None
+    )
     if found := format_of(source) or nearest:
         return import_module(f"graphprof.trace.{found.reader}").read(name, source, progress)
     with _explained(name, source):

@@ -89,7 +89,9 @@ def _of_device(device: int, segments: Sequence[_Entry], history: Sequence[_Entry
         if stack := stacks.number(block.get("frames") or (block.get("history") or [{}])[0].get("frames")):
             rows.append((first_us, AllocationKind.EARLIER, address, block["size"], allocated, reserved, stack))
     names = ("time", "kind", "address", "size", "allocated", "reserved", "stack")
-    columns = dict(zip(names, np.array(rows[::-1], [("", np.int64)] * len(names)).view((np.int64, len(names))).T, strict=True))
+    columns = dict(
+        zip(names, np.array(rows[::-1], [("", np.int64)] * len(names)).view((np.int64, len(names))).T, strict=True)
+    )
     sizes = np.r_[columns["size"][columns["kind"] != AllocationKind.FAIL], columns["allocated"], columns["reserved"]]
     if columns["size"].min() < 0 or sizes.max() >= MAX_BYTES or not 0 <= device < 1 << 14:
         raise ValueError("it has a size or a device that cannot be")

@@ -1,10 +1,13 @@
 """Which of a report's traces a short view shows."""
 
 from graphprof.results.report import Report, TraceReport
+from graphprof.views.memory import first_failure
 
 
 def in_focus(result: Report) -> TraceReport:
-    """The one trace to show in full: the worst straggler, else the typical rank, else the latest with GPU work."""
+    """The one trace to show in full: one that ran out of memory, the worst straggler, the typical rank, or the latest."""
+    if failed := first_failure(result):
+        return failed
     ranks = result.ranks
     if ranks and (ranks.stragglers or ranks.rows[ranks.typical].rank is not None):
         row = ranks.rows[ranks.stragglers[0].row if ranks.stragglers else ranks.typical]

@@ -12,7 +12,7 @@ _USER = r"[\w.@$-]+(?:(?: [\w.-]+){1,2}(?=\\))?"  # on Windows a user's name may
 _HOME = rf"(?:[A-Za-z]:)?(?:[/\\]+[\w.-]+){{0,4}}?[/\\]+(?:home\d*|homes|[Uu]sers)[/\\]+{_USER}|/root"
 # How torch and graphprof, JAX and Paddle put the host into the name of a trace. A program's own `rank_3` is no host.
 _HOST_IN_NAME = re.compile(
-    r"(?<![\w.-])([\w.-]+?)(?<!rank)(?<!worker)(?=_(?:rank\d+_)?\d+\.(?:[\w.]+\.)?pt\.trace\.json)"
+    r"(?<![\w.-])([\w.-]+?)(?<!rank)(?<!worker)(?=_(?:rank\d+_)?\d+\.(?:[\w.]+\.)?(?:pt\.trace\.json|memory\.pickle))"
     r"|(?<=[/\\]\d{4}_\d\d_\d\d_\d\d_\d\d_\d\d[/\\])([\w.-]+?)(?=\.trace\.json|\.xplane\.pb)"
     r"|(?<=\bhost_)([\w.-]+?)(?=pid_\d)"
 )
@@ -40,7 +40,7 @@ class _Scrubber:
 
     def _word(self, match: re.Match[str]) -> str:
         word = self._known.sub(lambda host: self._aliases[host[0]], match[0])
-        return _HOST_IN_NAME.sub(self._other_host, word) if "trace" in word or "xplane" in word else word
+        return _HOST_IN_NAME.sub(self._other_host, word) if re.search("trace|xplane|pickle", word) else word
 
     def _other_host(self, match: re.Match[str]) -> str:
         """For a file that a message names, but that is not one of the result's traces."""

@@ -55,7 +55,9 @@ def _change(usage: Usage, calls: Intervals) -> Floats:
     np.minimum.at(again, call[saved], np.where(died[saved] < never, died[saved] - 1, never))
     # Autocast keeps its copies of the weights until the forward pass ends.
     gone: Ints = after[call]
-    gone = np.where(usage.of_the_batch[blocks], gone, np.r_[phases.pass_start, never][np.searchsorted(phases.pass_start, gone)])
+    gone = np.where(
+        usage.of_the_batch[blocks], gone, np.r_[phases.pass_start, never][np.searchsorted(phases.pass_start, gone)]
+    )
     change = -ledger.during(size[saved], np.minimum(gone, again[call])[saved], again[call][saved])
     # An output that is freed within the next call is that call's input, which it must now keep.
     user = np.searchsorted(first, died - 1, "right")

@@ -27,7 +27,12 @@ def holders(usage: Usage, moment: int, parts: Ints) -> tuple[Holder, ...]:
     alive = ledger.alive(moment) & (usage.sites.of_block != NONE)
     sizes, counts = (np.bincount(index[alive], weight, len(keys)) for weight in (ledger.size[alive], None))
     found = [
-        Holder(usage.sites.where(int(keys[each]) // len(PARTS)), _KEYS[keys[each] % len(PARTS)], int(sizes[each]), int(counts[each]))
+        Holder(
+            usage.sites.where(int(keys[each]) // len(PARTS)),
+            _KEYS[keys[each] % len(PARTS)],
+            int(sizes[each]),
+            int(counts[each]),
+        )
         for each in np.argsort(-sizes, kind="stable")[:LISTED].tolist()
     ]
     rest = parts - np.bincount(keys % len(PARTS), sizes, len(PARTS))

@@ -22,7 +22,9 @@ _LOSS = re.compile(r"^aten::(cross_entropy_loss|log_softmax)$")
 _LAYER = re.compile(r"^aten::(linear|matmul|addmm|mm)$")
 _LOGITS_SHARE = 0.45  # of the loss's largest block: logits in 16 bits are half of it
 # Under autocast these give fp32 still, or give masks and indexes.
-_STAYS_WIDE = re.compile(r"^aten::(to|add|embedding|softmax|log_softmax|\w+_loss\w*|max_pool\dd)$|(Loss|Softmax)Backward")
+_STAYS_WIDE = re.compile(
+    r"^aten::(to|add|embedding|softmax|log_softmax|\w+_loss\w*|max_pool\dd)$|(Loss|Softmax)Backward"
+)
 
 _CHECKPOINT = """for module in model.modules():
     if type(module).__name__ == {!r}:
@@ -123,7 +125,11 @@ def _chunked_loss(usage: Usage) -> Iterator[MemoryRemedy]:
     frees = np.sort(ledger.died[large])
     end = np.r_[frees, len(ledger)][np.searchsorted(frees, node)]
     inside = ledger.during(1, start, end) > 0
-    chunked = usage.of_the_batch & inside[born] & (large | np.r_[inside, False][ledger.died - 1] & (ledger.died < len(ledger)))
+    chunked = (
+        usage.of_the_batch
+        & inside[born]
+        & (large | np.r_[inside, False][ledger.died - 1] & (ledger.died < len(ledger)))
+    )
     # The layer's gradient now adds up over the chunks, beside each chunk's own.
     weight = size[inside[born] & ~usage.of_the_batch & phases.backward[born]].max(initial=0)
     change = -ledger.level(chunked) + inside * (ledger.level(chunked) / CHUNKS + weight)

@@ -22,7 +22,11 @@ MAX_DEVICES = 64  # more than one process drives; each costs a pass over the tra
 NOTABLE_GROWTH = 1e-4  # of the peak, a step: it doubles the peak within 10,000 steps
 MOSTLY = 0.5
 _OUTSIDE_TORCH = 0.1  # of a GPU's memory: CUDA's context and NCCL's buffers seldom take more
-_WHEN = {"forward": " in the forward pass", "backward": " in the backward pass", "optimizer": " in the optimizer's step"}
+_WHEN = {
+    "forward": " in the forward pass",
+    "backward": " in the backward pass",
+    "optimizer": " in the optimizer's step",
+}
 
 
 def with_memory(
@@ -83,10 +87,16 @@ def _sees_the_batch(usage: Usage, doubled: int) -> bool:
 
 
 def _sentences(memory: MemoryReport) -> Iterator[str]:
-    place = f"{f', in {memory.peak_op}' if memory.peak_op else ''}{f' at {memory.peak_line}' if memory.peak_line else ''}"
+    place = (
+        f"{f', in {memory.peak_op}' if memory.peak_op else ''}{f' at {memory.peak_line}' if memory.peak_line else ''}"
+    )
     yield f"The peak is {byte_size(memory.peak_bytes)}{_WHEN.get(memory.peak_phase or '', '')}{place}."
     if memory.device != CPU:
-        pools = f", {byte_size(memory.graph_pool_bytes)} of it for CUDA graphs' private pools" if memory.graph_pool_bytes else ""
+        pools = (
+            f", {byte_size(memory.graph_pool_bytes)} of it for CUDA graphs' private pools"
+            if memory.graph_pool_bytes
+            else ""
+        )
         yield f"The allocator reserved {byte_size(memory.reserved_bytes)}{pools}."
     if doubled := memory.peak_at_twice_the_batch_bytes:
         capacity = memory.capacity_bytes
@@ -116,7 +126,9 @@ def _notes(usage: Usage, memory: MemoryReport, report: TraceReport) -> Iterator[
                 f"The GPU has {byte_size(memory.capacity_bytes)}. Another process or library held the rest, or "
                 "set_per_process_memory_fraction() set a limit."
             )
-    if usage.ledger.ends_in_failure and any(each.remedy not in ("expandable_segments", "release") for each in memory.remedies):
+    if usage.ledger.ends_in_failure and any(
+        each.remedy not in ("expandable_segments", "release") for each in memory.remedies
+    ):
         yield "Savings are of the part that ran. The rest of the step may need more."
     if usage.trace.format != SNAPSHOT and not (record and record.allocator):
         yield (

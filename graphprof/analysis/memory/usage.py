@@ -59,7 +59,11 @@ class Usage:
         part[phases.forward[maker] & (maker > 0) & ~lasts & (computed | ~kept)] = ACTIVATION
         part[in_backward & ~lasts] = ACTIVATION
         end = np.r_[phases.pass_end, 0][np.searchsorted(phases.pass_start, born, "right") - 1]
-        is_whole = ~(ledger.ends_in_failure & phases.backward[np.flatnonzero(ledger.kind != AllocationKind.FREE)[-1]] & (end == phases.pass_end.max(initial=0)))
+        is_whole = ~(
+            ledger.ends_in_failure
+            & phases.backward[np.flatnonzero(ledger.kind != AllocationKind.FREE)[-1]]
+            & (end == phases.pass_end.max(initial=0))
+        )
         part[in_backward & (died >= end) & is_whole] = GRADIENT
         part[phases.optimizer[maker] & (kept | lasts)] = OPTIMIZER
         earlier = np.flatnonzero(maker == 0)

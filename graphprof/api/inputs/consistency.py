@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphprof.results.causes import BY_KEY, GAP_CAUSES, HOST_CAUSES
+from graphprof.results.memory import PARTS, MemoryReport
 from graphprof.results.report import DeviceReport, Report, TraceReport
 from graphprof.results.typical_step import TypicalStep
 from graphprof.trace.model import Notice
@@ -19,11 +20,12 @@ _LEAST = {
     **dict.fromkeys(("length_ns", "launch_call_ns", "cycle", "bursts"), 1),
     **dict.fromkeys(("busy_ns", "gap_ns", "work_ns", "host_ns", "class_ns", "comm_ns", "exposed_comm_ns"), 0),
     **dict.fromkeys(("excluded_ns", "total_ns", "gpu_ns", "cost_ns", "kernels", "parts_ns", "sketch"), 0),
+    **dict.fromkeys(("peak_bytes", "at_peak_bytes", "growth_bytes"), 0),
     "slowdown": -0.999,
 }
 _NAMES_OF_OURS = ("kind", "cause", "host_cause", "remedy", "remedies")  # views print these as they are
 _NAME = re.compile(r"[a-z0-9_]+")
-_KEYS_OF_MAPS = {"gap_ns": GAP_CAUSES, "host_ns": HOST_CAUSES, "parts_ns": tuple(BY_KEY)}
+_KEYS_OF_MAPS = {"gap_ns": GAP_CAUSES, "host_ns": HOST_CAUSES, "parts_ns": tuple(BY_KEY), "at_peak_bytes": tuple(PARTS)}
 
 
 class _Impossible(ValueError):
@@ -72,6 +74,10 @@ def _record_fault(record: Any) -> str | None:
             return "its busy time and gaps do not add up to its span"
         if record.exposed_comm_ns + record.work_ns.get("copy", 0) > record.busy_ns or record.comm_ns > record.busy_ns:
             return "its copies and collectives take more than its busy time"
+    if isinstance(record, MemoryReport) and (
+        len(record.at_peak_bytes) < len(PARTS) or sum(record.at_peak_bytes.values()) != record.peak_bytes
+    ):
+        return "its parts do not add up to its peak"
     if isinstance(record, TraceReport):
         if any(step.odd for step in record.typical_steps):
             return "its typical step is an odd one"
@@ -92,6 +98,10 @@ def _record_fault(record: Any) -> str | None:
 def _number_fault(number: float, key: str, trace: TraceReport) -> str | None:
     if not abs(number) < MAX_NUMBER:
         return "the number is too large, or not a number"
-    if key == "device" and all(device.id != number for device in trace.devices):
+    if (
+        key == "device"
+        and all(device.id != number for device in trace.devices)
+        and all(each.device != number for each in trace.memory)
+    ):
         return f"the trace has no GPU {number}"
     return f"{key} cannot be {number}" if number < _LEAST.get(key, -math.inf) else None

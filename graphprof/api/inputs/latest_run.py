@@ -9,6 +9,7 @@ from graphprof.analysis.base.step_marks import step_numbers
 from graphprof.analysis.diagnose import Diagnosis
 from graphprof.common.record import TRACE_NAME
 from graphprof.common.units import SECOND
+from graphprof.trace.model import SNAPSHOT
 
 # No program ends and starts again within this time, so processes that recorded so close together are of one run.
 RESTART_NS = SECOND
@@ -40,6 +41,8 @@ class _Process:
 
 def recording_of(diagnosis: Diagnosis) -> Recording | None:
     trace = diagnosis.trace
+    if trace.format == SNAPSHOT and trace.memory:
+        return Recording(None, None, int(trace.memory.time[0]), int(trace.memory.time[-1]), None, None)
     if not (tables := [table for table in (trace.work, trace.calls, trace.host) if len(table)]):
         return None
     ids = trace.calls.correlation[trace.calls.correlation > 0]

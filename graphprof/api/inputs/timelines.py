@@ -14,7 +14,7 @@ def with_evidence(report: Report, logs: Sequence[str] = ()) -> Report:
     """The report, ready to draw the traces that matter most. Where one cannot be drawn in full, a note says why."""
     traces, evidence = list(report.traces), dict(report._evidence)
     for index in _most_telling(report):
-        if index not in evidence and traces[index].devices:
+        if index not in evidence and (traces[index].devices or traces[index].memory):
             found, note = read_again(traces[index], logs)
             if found:
                 evidence[index] = found

@@ -18,6 +18,7 @@ class TraceOptions:
     on_signal: bool = False
     with_stack: bool = False
     record_shapes: bool = True
+    memory: bool = False
 
     def __str__(self) -> str:
         length = f"{self.duration:g} s" if self.duration else "the whole run"

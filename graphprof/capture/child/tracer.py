@@ -139,9 +139,9 @@ class Tracer:
         try:
             self._recorder = Recorder(
                 Path(options.folder),
-                Settings(graphs=self._graphs, all_ranks=self._all_ranks),
+                Settings(graphs=self._graphs, all_ranks=self._all_ranks, memory=options.memory),
                 {
-                    "with_stack": options.with_stack,
+                    "with_stack": options.with_stack or options.memory,
                     "record_shapes": options.record_shapes,
                     "on_trace_ready": self._say_saved,
                 },

@@ -20,9 +20,11 @@ from graphprof.capture.session import probe
 from graphprof.capture.session.export import keep_trace
 from graphprof.capture.session.graph_skips import GraphSkips
 from graphprof.capture.session.marks import Marks
+from graphprof.capture.session.memory import AllocatorHistory
 from graphprof.capture.session.sampler import ClockSample, Sampler
 from graphprof.capture.session.splice import splice
 from graphprof.capture.session.step_timer import StepTimer
+from graphprof.common.allocator import AllocatorRecord
 from graphprof.common.files import staged
 from graphprof.common.record import SessionRecord, SwitchStatus
 from graphprof.common.warn import warn
@@ -35,6 +37,7 @@ class Settings:
     sample_clock: bool = True
     all_ranks: bool = False
     probe_clock: bool = False
+    memory: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -49,11 +52,13 @@ def check_flag(name: str, value: object) -> None:
 class Cycle:
     """The switches and instruments of one run of warm-up and active steps."""
 
-    def __init__(self, settings: Settings, skips: GraphSkips) -> None:
+    def __init__(self, settings: Settings, skips: GraphSkips, history: AllocatorHistory | None = None) -> None:
         self.settings = settings
         self.switching = False
         self.graphs = bool(settings.graphs)
         self._skips = skips
+        self._history, self._made_ns = history, time.time_ns()
+        self._allocator: AllocatorRecord | None = None
         self._hold: live.Hold | None = None
         self._sampler: Sampler | None = None
         self._probe: probe.Probe | None = None
@@ -118,6 +123,9 @@ class Cycle:
             self.stop_instruments()
         with cupti.detached_afterwards() if is_idle else contextlib.nullcontext():
             yield
+        if self._history:
+            with tolerated("record where memory is allocated"):
+                self._allocator = self._history.record(self._made_ns)
 
     def stop_instruments(self) -> None:
         self._stop_probe()
@@ -152,6 +160,7 @@ class Cycle:
             graph_skips=self._skips.reasons(),
             captured_graphs=stored_graphs(),
             cut_at_bytes=self.cut_at_bytes,
+            allocator=self._allocator,
         )
 
     def save(self, profile: Any, folder: Path, timer: StepTimer) -> Path | None:
@@ -175,8 +184,8 @@ def _cause(error: Exception) -> str:
     return getattr(error, "strerror", None) or getattr(error, "cause", None) or str(error) or type(error).__name__
 
 
-def trace_name() -> str:
+def trace_name(suffix: str = "pt.trace.json.gz") -> str:
     """WORKER.SPAN.pt.trace.json.gz, as torch-tb-profiler wants it, unique across hosts, ranks and cycles."""
     rank = ranks.own_rank()
     worker = "_".join([socket.gethostname(), *([] if rank is None else [f"rank{rank}"]), str(os.getpid())])
-    return f"{re.sub(r'[^A-Za-z0-9_-]', '-', worker)}.{time.time_ns()}.pt.trace.json.gz"
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '-', worker)}.{time.time_ns()}.{suffix}"

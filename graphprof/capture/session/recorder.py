@@ -15,8 +15,9 @@ from graphprof.capture.profiler import owner, presence
 from graphprof.capture.safety import tolerated
 from graphprof.capture.session import attachment, termination
 from graphprof.capture.session.budget import Budget
-from graphprof.capture.session.cycle import Cycle, Settings
+from graphprof.capture.session.cycle import Cycle, Settings, trace_name
 from graphprof.capture.session.graph_skips import GraphSkips
+from graphprof.capture.session.memory import AllocatorHistory
 from graphprof.capture.session.profiler import ManagedProfiler
 from graphprof.capture.session.room import release_freed_memory
 from graphprof.capture.session.step_timer import StepTimer
@@ -65,6 +66,9 @@ class Recorder(owner.Listener):
         self._timer = StepTimer()
         self._has_schedule = bool(options.get("schedule"))
         self._on_trace_ready = options.get("on_trace_ready")
+        if settings.memory:  # the profiler's stacks name the modules
+            options = {"with_stack": True, **options, "profile_memory": True}
+        self._history: AllocatorHistory | None = None
         self._profiler = ManagedProfiler(self, options)
         self._phase = Phase.IDLE
         self._cycle: Cycle | None = None  # the latest
@@ -98,6 +102,9 @@ class Recorder(owner.Listener):
                 atexit.register(self.close_for_good)
                 owner.subscribe(self)
                 self._skips.start()
+                if self._settings.memory and (ranks.own_rank() or 0) in (self._only_ranks or [ranks.own_rank() or 0]):
+                    with tolerated("record where memory is allocated"):
+                        self._history = AllocatorHistory()
                 self.profile.start()
         except BaseException:  # a `with` block that fails to start is never left
             self.close()
@@ -115,6 +122,8 @@ class Recorder(owner.Listener):
         with _exclusive():
             was_open, self.is_open = self.is_open, False
             try:
+                if was_open and self._phase is not Phase.RECORDING and os.getpid() == self._pid:
+                    self._save_failure()
                 self._end_cycle(mid_step=True)
                 self.trace_ready()
             finally:
@@ -122,6 +131,9 @@ class Recorder(owner.Listener):
                     with tolerated("close the profiler"):
                         self.profile.__exit__(None, None, None)
                 self._skips.stop()
+                if self._history and os.getpid() == self._pid:
+                    with tolerated("stop the allocator's history"):
+                        self._history.stop()
                 self._leave_if_done()
 
     def close_for_good(self) -> None:
@@ -166,7 +178,7 @@ class Recorder(owner.Listener):
         if not is_recorded and not self._settings.all_ranks:
             return
         with _exclusive():
-            cycle = self._cycle = Cycle(self._settings, self._skips)
+            cycle = self._cycle = Cycle(self._settings, self._skips, self._history)
             cycle.switch_off()
             with self._tolerated("start the profiler"):
                 if is_recorded and self._profiler_is_free():
@@ -279,6 +291,14 @@ class Recorder(owner.Listener):
                     cycle.switch_back()
 
     # Helpers
+
+    def _save_failure(self) -> None:
+        """Memory often runs out before the recorded steps, or long after them. The allocator's history has it."""
+        with tolerated("save a snapshot of memory"):
+            if self._history and self._history.is_failing():
+                self._history.save_snapshot(path := self._folder / trace_name("memory.pickle"))
+                self.paths.append(path)
+                warn(f"Memory ran out outside the recorded steps. To see why: graphprof analyze {path}")
 
     def _records_this_rank(self) -> bool:
         rank = ranks.own_rank() or 0

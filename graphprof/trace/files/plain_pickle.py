@@ -31,7 +31,15 @@ def load(content: bytes | bytearray) -> Any:
     _check(content)
     try:
         return _Unpickler(io.BytesIO(content)).load()
-    except (pickle.UnpicklingError, EOFError, ValueError, TypeError, AttributeError, IndexError, OverflowError) as error:
+    except (
+        pickle.UnpicklingError,
+        EOFError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        IndexError,
+        OverflowError,
+    ) as error:
         raise damaged("a pickle", error) from None
 
 

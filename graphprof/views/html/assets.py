@@ -14,6 +14,7 @@ SCRIPTS = (
     *(f"timeline/{name}" for name in ("payload", "brushes", "painter", "chart", "lanes", "panel", "totals", "hover")),
     *(f"timeline/{name}" for name in ("highlight", "search", "selection", "inspector", "links", "steps", "controls")),
     "timeline/timeline",
+    "memory",
     *(f"page/{name}" for name in ("theme", "frame", "address", "sections", "perfetto", "main")),
 )
 
@@ -37,4 +38,4 @@ def script_digest() -> str:
 
 @cache
 def style() -> str:
-    return palette.css() + static("page.css") + static("timeline.css")
+    return palette.css() + static("page.css") + static("timeline.css") + static("memory.css")

@@ -12,6 +12,7 @@ from graphprof.views.html.ranks import rank_overview, standouts
 from graphprof.views.html.table import draw
 from graphprof.views.html.trace import trace_section
 from graphprof.views.markup import Content, Markup, tag
+from graphprof.views.memory import first_failure
 from graphprof.views.privacy import for_sharing
 from graphprof.views.tables.report import ERRORS
 from graphprof.views.timeline.build import FILE, time_origin
@@ -42,6 +43,8 @@ def report_body(report: Report, setting: PageSetting) -> Body:
     subject = count(len(report.traces), "trace")
     overview = rank_overview(report.ranks, report.traces, reachable, [report.ranks.headline]) if report.ranks else None
     headline = report.ranks.headline if report.ranks else subject
+    if failed := first_failure(report):
+        headline = f"{_name(failed)}: {failed.headline}"
     fixes = _first_fix(report, chosen[0]) if chosen else None
     return Body(
         subject,
@@ -109,7 +112,10 @@ def _chosen(report: Report) -> list[int]:
     notable = [index for row in standouts(ranks) for index in ranks.rows[row].traces] if ranks else []
     everything = range(len(report.traces)) if len(report.traces) <= MAX_SECTIONS or not ranks else ()
     order = dict.fromkeys([*notable, *report._evidence, *everything])
-    return sorted(order, key=lambda index: index not in report._evidence)[:MAX_SECTIONS]
+    failed = [index for index, trace in enumerate(report.traces) if trace.ran_out_of_memory][:1]
+    return list(dict.fromkeys([*failed, *sorted(order, key=lambda index: index not in report._evidence)]))[
+        :MAX_SECTIONS
+    ]
 
 
 def _left_out(report: Report, chosen: list[int], setting: PageSetting) -> Content:

@@ -5,6 +5,8 @@ from pathlib import PurePath
 from graphprof.results.advice import CpuReport
 from graphprof.results.evidence import Evidence
 from graphprof.results.report import TraceReport
+from graphprof.trace.model import SNAPSHOT
+from graphprof.views.html import memory
 from graphprof.views.html.advice import advice
 from graphprof.views.html.device import figures, overall
 from graphprof.views.html.parts import PageSetting, muted, warnings
@@ -26,7 +28,7 @@ def trace_section(
     overview: Content = None,
 ) -> Markup:
     """`overview` compares the GPUs of a trace that has several."""
-    scene = trace_scene(trace, evidence, setting.budget) if evidence else None
+    scene = trace_scene(trace, evidence, setting.budget) if evidence and trace.format != SNAPSHOT else None
     origin = scene.groups[0].origin if scene else None
     tables = [figures(device, trace, origin) for device in trace.devices]
     if setting.in_notebook or len(tables) > 1:
@@ -37,12 +39,14 @@ def trace_section(
     return tag(
         "section",
         warnings(trace.warnings),
+        memory.remedies(trace),
         advice(trace, origin),
         plan(trace),
         overall(trace.devices[0]) if len(trace.devices) == 1 else overview,
         timeline(scene, setting),
+        memory.memory(trace, evidence, origin),
         None if evidence or any("no timeline" in note for note in trace.notes) else muted(NO_EVENTS),
-        _perfetto(trace, export_url) if export_url else None,
+        _perfetto(trace, export_url) if export_url and trace.format != SNAPSHOT else None,
         map(muted, trace.notes),
         tables,
         _cpu(trace.cpu, Links() if scene else None) if trace.cpu else None,

@@ -9,8 +9,10 @@ from graphprof.results.causes import BY_KEY
 from graphprof.results.report import DeviceReport, Finding, Report, TraceReport, drawn_times
 from graphprof.views import plan as words
 from graphprof.views.focus import in_focus
+from graphprof.views.markdown.memory import memory
 from graphprof.views.markdown.parts import ROWS, bullets, remarks, titled
 from graphprof.views.markdown.text import code, escaped, prose
+from graphprof.views.memory import first_failure
 from graphprof.views.tables import report as tables
 from graphprof.views.text import printable
 from graphprof.views.tokens import tokens_text
@@ -22,6 +24,8 @@ MIN_LISTED_SHARE = 0.005  # less would round to none
 
 def report(result: Report, verbose: bool) -> Iterator[str]:
     yield "### graphprof"
+    if len(result.traces) > 1 and (failed := first_failure(result)):
+        yield prose(failed.headline)
     if result.ranks and len(result.traces) > 1:
         yield prose(result.ranks.headline)
     elif len(result.traces) == 1:
@@ -44,6 +48,7 @@ def report(result: Report, verbose: bool) -> Iterator[str]:
 def _trace(trace: TraceReport, verbose: bool) -> Iterator[str]:
     devices = [f"{code(trace.path)}, {_device(each, len(trace.devices) > 1)}" for each in trace.main_devices]
     notes = [f"Note: {prose(note)}" for note in trace.notes]
+    yield from memory(trace, verbose) if trace.ran_out_of_memory else ()
     yield from ("**Where the time went**", bullets(devices, None if verbose else ROWS)) if devices else ()
     yield from notes
     first, last = trace.findings_around_fixes()
@@ -56,6 +61,7 @@ def _trace(trace: TraceReport, verbose: bool) -> Iterator[str]:
         yield "\n".join(f"{number}. {_step(step)}" for number, step in enumerate(trace.plan, 1))
     yield bullets([f"**What if.** {prose(words.answer(trace, each))}" for each in trace.what_if], None)
     yield from _findings("Also", last, verbose)
+    yield from () if trace.ran_out_of_memory else memory(trace, verbose)
     if trace.devices:
         busiest = max(trace.devices, key=lambda each: each.busy_ns)
         if busiest.tokens_per_s:

@@ -8,7 +8,7 @@ from graphprof.results import report as model
 from graphprof.results.advice import PlanStep, WhatIf
 from graphprof.results.report import Report
 from graphprof.trace.model import Notice
-from graphprof.views.tables import advice, busy
+from graphprof.views.tables import advice, busy, memory
 from graphprof.views.tables.columns import CAUSE, COUNT, DURATION, KERNEL, LIST, NAME, SHARE, TEXT, Column, Table
 from graphprof.views.tables.events import events
 from graphprof.views.tables.frames import Frames, frame, own_frame
@@ -139,6 +139,7 @@ FRAMES: Frames = {
     "fixes": _of_traces(advice.FIXES),
     "plan": _of_traces(Table("Plan", "plan", PlanStep)),
     "what_if": _of_traces(Table("What if", "what_if", WhatIf)),
+    **memory.FRAMES,
     "cpu_ops": _of_cpu(advice.CPU_OPS),
     "cpu_steps": _of_cpu(advice.CPU_STEPS),
     "findings": _of_traces(Table("Findings", "findings", model.Finding)),

@@ -12,11 +12,13 @@ from graphprof.common.units import count, duration, percent
 from graphprof.results.causes import DRAWN_PARTS
 from graphprof.results.report import DeviceReport, Ranks, Report, TraceReport, drawn_times
 from graphprof.views.focus import in_focus
+from graphprof.views.memory import first_failure
 from graphprof.views.tables import advice as advice_tables
 from graphprof.views.tables import busy as busy_tables
 from graphprof.views.tables import report as tables
 from graphprof.views.terminal.advice import advice
 from graphprof.views.terminal.figures import figures
+from graphprof.views.terminal.memory import memory
 from graphprof.views.terminal.parts import MIN_LEGEND_SHARE, bar, legend, line, more, table, warnings
 from graphprof.views.terminal.table import draw
 
@@ -67,6 +69,8 @@ def _trace(trace: TraceReport, console: Console, verbose: bool, room: _Room) -> 
     yield from warnings(trace.warnings, None if verbose else WARNINGS)
     for note in trace.notes:
         yield line(f"Note: {note}")
+    if trace.ran_out_of_memory or not trace.devices:
+        yield from memory(trace, verbose, room.entries)
     if not trace.devices:
         yield line(trace.path, "dim")
         if trace.cpu:
@@ -74,6 +78,8 @@ def _trace(trace: TraceReport, console: Console, verbose: bool, room: _Room) -> 
             yield from draw(advice_tables.CPU_STEPS, trace.cpu, None if verbose else 0)
         return
     yield from advice(trace, verbose, room.entries)
+    if not trace.ran_out_of_memory:
+        yield from memory(trace, verbose, room.entries)
     yield ""
     devices = trace.devices if verbose else trace.main_devices
     if len(devices) == 1:
@@ -131,6 +137,8 @@ def _device_tables(device: DeviceReport, name_gpu: bool, verbose: bool, room: _R
 
 
 def _many(result: Report, console: Console, verbose: bool, room: _Room) -> Iterator[RenderableType]:
+    if failed := first_failure(result):
+        yield line(failed.headline, "bold")
     if result.ranks:
         yield line(result.ranks.headline, "bold")
         for note in result.ranks.notes:
@@ -161,6 +169,7 @@ def _many(result: Report, console: Console, verbose: bool, room: _Room) -> Itera
     for note in focus.notes:
         yield line(f"Note: {note}")
     yield from advice(focus, verbose, room.entries)
+    yield from memory(focus, verbose, room.entries)
 
 
 def _rank_rows(ranks: Ranks, verbose: bool) -> list[tuple[str, dict[str, float], str]]:
