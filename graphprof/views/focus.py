@@ -5,7 +5,7 @@ from graphprof.views.memory import first_failure
 
 
 def in_focus(result: Report) -> TraceReport:
-    """The one trace to show in full: one that ran out of memory, the worst straggler, the typical rank, or the latest."""
+    """The trace to show in full: one that ran out of memory, the worst straggler, the typical rank, or the latest."""
     if failed := first_failure(result):
         return failed
     ranks = result.ranks

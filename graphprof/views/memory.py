@@ -23,10 +23,6 @@ def name(remedy: MemoryRemedy) -> str:
     return remedy.remedy + f" ({CHANGES_RESULTS})" * remedy.changes_results
 
 
-def cost(remedy: MemoryRemedy) -> str:
-    return f"Cost in time: {remedy.cost[:1].lower()}{remedy.cost[1:]}"
-
-
 def first_failure(report: Report) -> TraceReport | None:
     """Of many traces, the one whose running out of memory leads the report."""
     return next((trace for trace in report.traces if trace.ran_out_of_memory), None)

@@ -39,7 +39,7 @@ def uses_graphs(usage: Usage) -> bool:
 def out_of_memory(usage: Usage, moment: int) -> OutOfMemory:
     ledger, sites = usage.ledger, usage.sites
     wanted, allocated, reserved = (int(each[moment]) for each in (ledger.requested, ledger.allocated, ledger.reserved))
-    free, phase = free_bytes(usage, moment), usage.phases.name(moment)
+    free, phase = free_bytes(usage, moment), usage.phase(moment)
     op, line, went_on = sites.name(sites.op[moment]), sites.name(sites.line[moment]), ledger.allocates[moment:].any()
     held = f"tensors held {byte_size(allocated)} of the {byte_size(reserved)} reserved"
     if usage.pools and usage.pools.private_idle_bytes > 0:
@@ -54,8 +54,8 @@ def out_of_memory(usage: Usage, moment: int) -> OutOfMemory:
         why = f"The trace does not say why: {held}, and the rest is fragmented or in CUDA graphs' private pools."
     else:
         reason, why = "fragmented", f"Memory was fragmented: {held}, and no piece of the free {byte_size(free)} fitted."
-    message = f"{device_name(ledger.device)} ran out of memory when {op or 'the program'}"
-    message += f"{f' at {line}' if line else ''} asked for {byte_size(wanted)}. {why}"
+    message = f"{device_name(ledger.device)} ran out of memory when "
+    message += f"{' at '.join(filter(None, [op, line])) or 'the program'} asked for {byte_size(wanted)}. {why}"
     message += " The program went on." * bool(went_on)
     time = int(ledger.time[moment])
     return OutOfMemory(reason, wanted, allocated, reserved, time, phase, op, line, bool(went_on), message)  # type: ignore[arg-type]

@@ -9,7 +9,6 @@ from graphprof.analysis.base import names
 from graphprof.analysis.base.host import HostActivity, outermost, spans
 from graphprof.analysis.base.step_marks import find_marks
 from graphprof.analysis.memory.ledger import Ledger
-from graphprof.results.memory import Phase
 from graphprof.trace.intervals import Intervals
 from graphprof.trace.model import SNAPSHOT, AllocationKind, HostRole, Ints, Mask
 
@@ -28,7 +27,8 @@ class Phases:
         self._optimizer_marks = self._marked(_OPTIMIZER_STEP)
         if self._trace.format == SNAPSHOT:
             self.are_known = bool((ledger.stack > 0).any())
-            self.optimizer = self.with_stack(_IN_OPTIMIZER) & ~self.with_stack(_IN_CLOSURE)
+            self.optimizer = self.with_stack(_IN_OPTIMIZER) | self.optimizer_spans.holds(ledger.time)
+            self.optimizer &= ~self.with_stack(_IN_CLOSURE)
             self.backward = self.with_stack(_IN_BACKWARD) & self.are_known & (ledger.kind != AllocationKind.EARLIER)
             self.optimizer &= ~self.backward
         else:
@@ -39,11 +39,6 @@ class Phases:
         self.backward[0] = self.optimizer[0] = False
         self.forward: Mask = ~self.backward & ~self.optimizer & self.are_known
         self.pass_start, self.pass_end = self._passes()
-
-    def name(self, moment: int) -> Phase | None:
-        if self._ledger.kind[moment] == AllocationKind.EARLIER or not self.are_known:
-            return None
-        return "backward" if self.backward[moment] else "optimizer" if self.optimizer[moment] else "forward"
 
     def with_stack(self, pattern: re.Pattern[str]) -> Mask:
         return np.array([*(bool(pattern.search(text)) for text in self._stack_texts), False])[self._ledger.stack]

@@ -48,6 +48,12 @@ def remedies(usage: Usage, failure: tuple[int, OutOfMemory] | None, growing: Seq
     return [*_expandable_segments(usage, failure), *map(_release, growing[:1]), *found]
 
 
+def _failed_in_training(usage: Usage) -> bool:
+    """Before any backward pass. Ops are numbered only while autograd is on."""
+    numbered = take(usage.trace.details.sequence, usage.diagnosis.origins.ops.outermost(usage.sites.op_row)) >= 0
+    return usage.ledger.ends_in_failure and bool((numbered & usage.in_module).any())
+
+
 def _saving(usage: Usage, change: Floats) -> int:
     allocated = usage.ledger.allocated
     return int(allocated.max() - max((allocated + change).max(), 0))
@@ -59,7 +65,7 @@ def _repeated_work(usage: Usage, time: Intervals, what: str) -> tuple[str, int |
     again = time.holds(take(usage.trace.calls.start, call)) & (work.device == usage.ledger.device)
     steps = max(len(usage.phases.step_edges) - 1, 1)
     ns = int((work.end - work.start)[again].sum()) // steps if not usage.ledger.ends_in_failure else 0
-    return f"{what} runs twice" + (f": {duration(ns)} more on the GPU a step." if ns else "."), ns or None
+    return f"{what} runs twice" + (f", which adds {duration(ns)} a step on the GPU." if ns else "."), ns or None
 
 
 def _expandable_segments(usage: Usage, failure: tuple[int, OutOfMemory] | None) -> Iterator[MemoryRemedy]:
@@ -68,7 +74,7 @@ def _expandable_segments(usage: Usage, failure: tuple[int, OutOfMemory] | None) 
             "expandable_segments",
             free_bytes(usage, failure[0]),
             "Let the allocator join its free pieces. Set this in the environment that starts the program.",
-            "Slower only while memory grows.",
+            "It costs time only while memory grows.",
             code="PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
         )
 
@@ -90,12 +96,14 @@ def _fused_optimizer(usage: Usage) -> Iterator[MemoryRemedy]:
             "fused_optimizer",
             _saving(usage, -ledger.level(inside[ledger.born] & (usage.part == OTHER))),
             f"Make {kind} with fused=True, which needs no temporary copy of its state.",
-            "None: it is faster too.",
+            "It is faster too.",
             code=f"optimizer = torch.optim.{kind}(model.parameters(), **your_options, fused=True)",
         )
 
 
 def _checkpoint(usage: Usage) -> Iterator[MemoryRemedy]:
+    if not len(usage.phases.pass_end) and not _failed_in_training(usage):
+        return
     if best := max(checkpoint.candidates(usage), key=lambda each: _saving(usage, each.change), default=None):
         yield MemoryRemedy(
             "checkpoint",
@@ -110,7 +118,7 @@ def _chunked_loss(usage: Usage) -> Iterator[MemoryRemedy]:
     """The logits and all that is as large, from the last layer to its gradient, then exist a chunk at a time."""
     ledger, phases = usage.ledger, usage.phases
     born, size, in_loss = ledger.born, ledger.size, usage.made_in(_LOSS) & usage.of_the_batch
-    if not in_loss.any():
+    if not in_loss.any() or not (len(phases.pass_end) or _failed_in_training(usage)):
         return
     large = usage.of_the_batch & (size >= _LOGITS_SHARE * size[in_loss].max())
     layers = born[usage.made_in(_LAYER) & usage.of_the_batch]
@@ -137,8 +145,8 @@ def _chunked_loss(usage: Usage) -> Iterator[MemoryRemedy]:
     yield MemoryRemedy(
         "chunked_loss",
         _saving(usage, change),
-        f"Compute the last layer and the loss in {CHUNKS} chunks: the logits take {byte_size(size[np.isin(born, start)].max())}, "
-        "and the loss makes several copies.",
+        f"Compute the last layer and the loss in {CHUNKS} chunks: the logits take "
+        f"{byte_size(size[np.isin(born, start)].max())}, and the loss makes several copies.",
         *_repeated_work(usage, time, "That part of the forward pass"),
         code=_CHUNKED_LOSS,
     )
@@ -147,7 +155,7 @@ def _chunked_loss(usage: Usage) -> Iterator[MemoryRemedy]:
 def _accumulation(usage: Usage) -> Iterator[MemoryRemedy]:
     """The second half runs with all the gradients alive, and makes each one again before it adds them."""
     ledger, phases = usage.ledger, usage.phases
-    if not len(phases.pass_end) and not ledger.ends_in_failure:
+    if not len(phases.pass_end) and not _failed_in_training(usage):
         return
     gradients = usage.gradient_bytes
     if not len(phases.pass_end):
@@ -163,7 +171,7 @@ def _accumulation(usage: Usage) -> Iterator[MemoryRemedy]:
             saving,
             "Run each batch as two halves, and step the optimizer once."
             + " Batch norm would see only half a batch." * normalises,
-            "The same arithmetic in twice the launches.",
+            "It takes twice the launches for the same arithmetic.",
             changes_results=any("batch_norm" in name for name in usage.trace.names),
             code=_ACCUMULATE,
         )
@@ -181,7 +189,7 @@ def _bf16(usage: Usage) -> Iterator[MemoryRemedy]:
         "bf16",
         _saving(usage, copies - halved),
         "Run the forward pass under autocast. The saving is rough, since it follows which ops stay in fp32.",
-        "Usually faster, unless the host sets the pace.",
+        "It is faster too, unless the host sets the pace.",
         changes_results=True,
         code='with torch.autocast("cuda", dtype=torch.bfloat16):\n    loss = loss_of(inputs, targets)',
     )

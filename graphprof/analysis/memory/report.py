@@ -11,7 +11,7 @@ from graphprof.analysis.memory import holders
 from graphprof.analysis.memory.failure import last_failure, out_of_memory, uses_graphs
 from graphprof.analysis.memory.growth import growth
 from graphprof.analysis.memory.remedies import remedies
-from graphprof.analysis.memory.usage import Usage
+from graphprof.analysis.memory.usage import MAX_DOUBT, Usage
 from graphprof.common.units import byte_size
 from graphprof.results.memory import PARTS, MemoryChart, MemoryReport, device_name
 from graphprof.results.report import TraceReport
@@ -43,6 +43,9 @@ def with_memory(
         report = replace(report, headline=headline, warnings=(), notes=(), cpu=None)
     if first.out_of_memory:
         report = replace(report, headline=first.out_of_memory.message, why_no_fix=None)
+        failed = next(usage for usage in usages if usage.ledger.device == first.device)
+        if not first.out_of_memory.went_on and len(failed.phases.step_edges) <= 2:  # no step ran to its end
+            report = replace(report, fixes=(), plan=())
     elif leaks:
         grows = f"{device_name(leaks[0].device)}'s memory grows by {byte_size(leaks[0].growth_bytes or 0)} a step."
         why_no_fix = report.why_no_fix and report.why_no_fix.replace("Nothing to fix", "Nothing to speed up")
@@ -63,7 +66,7 @@ def _summary(usage: Usage, report: TraceReport) -> MemoryReport:
         peak_bytes=int(ledger.allocated[peak]),
         reserved_bytes=int(ledger.reserved.max()),
         peak_ns=int(ledger.time[peak]),
-        peak_phase=usage.phases.name(peak),
+        peak_phase=usage.phase(peak),
         peak_op=sites.name(sites.op[peak]),
         peak_line=sites.name(sites.line[peak]),
         at_peak_bytes=FrozenMap(dict(zip(PARTS, parts.tolist(), strict=True))),
@@ -100,11 +103,16 @@ def _sentences(memory: MemoryReport) -> Iterator[str]:
         yield f"The allocator reserved {byte_size(memory.reserved_bytes)}{pools}."
     if doubled := memory.peak_at_twice_the_batch_bytes:
         capacity = memory.capacity_bytes
-        room = f", {'over' if doubled > capacity else 'of'} the GPU's {byte_size(capacity)}" if capacity else ""
+        room = f", which {_fit(doubled / capacity)} the GPU's {byte_size(capacity)}" if capacity else ""
         yield f"Twice the batch would peak at about {byte_size(doubled)}{room}."
     if memory.growth_bytes:
         mostly = memory.growing and memory.growing[0].bytes > MOSTLY * memory.growth_bytes
-        yield f"It grows by {byte_size(memory.growth_bytes)} a step{f', from {memory.growing[0].where}' if mostly else ''}."
+        source = f", from {memory.growing[0].where}" if mostly else ""
+        yield f"It grows by {byte_size(memory.growth_bytes)} a step{source}."
+
+
+def _fit(share: float) -> str:
+    return "is over" if share > 1 else "may not fit" if share > 1 - _OUTSIDE_TORCH - MAX_DOUBT else "fits"
 
 
 def _notes(usage: Usage, memory: MemoryReport, report: TraceReport) -> Iterator[str]:
@@ -120,18 +128,17 @@ def _notes(usage: Usage, memory: MemoryReport, report: TraceReport) -> Iterator[
             "Replay was off, so the step allocated outside the CUDA graphs' pools, which stayed reserved. With replay "
             "on it needs less: record with graphs=True to see how much."
         )
-    if failure and failure.reason == "full" and memory.capacity_bytes:
-        if failure.reserved_bytes + failure.requested_bytes < (1 - _OUTSIDE_TORCH) * memory.capacity_bytes:
-            yield (
-                f"The GPU has {byte_size(memory.capacity_bytes)}. Another process or library held the rest, or "
-                "set_per_process_memory_fraction() set a limit."
-            )
+    capacity = memory.capacity_bytes or 0
+    if failure and failure.reserved_bytes + failure.requested_bytes < (1 - _OUTSIDE_TORCH) * capacity:
+        yield (
+            f"The GPU has {byte_size(capacity)}. Another process or library held the rest, or "
+            "set_per_process_memory_fraction() set a limit."
+        )
     if usage.ledger.ends_in_failure and any(
         each.remedy not in ("expandable_segments", "release") for each in memory.remedies
     ):
         yield "Savings are of the part that ran. The rest of the step may need more."
     if usage.trace.format != SNAPSHOT and not (record and record.allocator):
         yield (
-            "Record with graphprof.session(memory=True) for each allocation's line and module. Without it, parameters "
-            "are known only by their gradients, and frozen ones count as other."
+            "Frozen parameters count as other here. graphprof.session(memory=True) tells them, and lines and modules."
         )

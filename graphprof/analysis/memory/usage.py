@@ -12,7 +12,7 @@ from graphprof.analysis.memory.ledger import Ledger
 from graphprof.analysis.memory.phases import Phases
 from graphprof.analysis.memory.sites import Sites
 from graphprof.analysis.memory.weights import Weights
-from graphprof.results.memory import PARTS
+from graphprof.results.memory import PARTS, Phase
 from graphprof.trace.model import CPU, AllocationKind, Allocations, Floats, Ints, Mask
 
 PARAMETER, GRADIENT, OPTIMIZER, ACTIVATION, OTHER = range(len(PARTS))
@@ -46,17 +46,35 @@ class Usage:
         """The blocks whose outermost op matches."""
         return names.matching(["", *self.sites.text], self.sites.op[self.ledger.maker] + 1, pattern)
 
+    @cached_property
+    def in_module(self) -> Mask:
+        """For each event."""
+        return self.phases.with_stack(_RUNS_A_MODULE) | (self.sites.module != NONE)
+
+    @cached_property
+    def _computes(self) -> Mask:
+        """The events of a model's work, as against those that only make or move a tensor."""
+        creates = names.matching(["", *self.sites.text], self.sites.op + 1, _CREATES)
+        return self.in_module | ((self.sites.op != NONE) & ~creates)
+
+    def phase(self, moment: int) -> Phase | None:
+        phases = self.phases
+        if not self.ledger.allocates[moment] and self.ledger.kind[moment] != AllocationKind.FAIL:
+            return None
+        if phases.forward[moment]:
+            return "forward" if self._computes[moment] or len(phases.pass_end) else None
+        return "backward" if phases.backward[moment] else "optimizer" if phases.optimizer[moment] else None
+
     def _classified(self) -> Ints:
         ledger, phases = self.ledger, self.phases
         born, died, maker = ledger.born, ledger.died, ledger.maker
         kept, edges = died == len(ledger), phases.step_edges
         last = np.searchsorted(edges, len(ledger) - 1)
         lasts = np.where(kept, last + 1, np.searchsorted(edges, died)) - np.searchsorted(edges, born) > 1
-        computed = (self.sites.op[maker] != NONE) & ~self.made_in(_CREATES)
-        computed |= phases.with_stack(_RUNS_A_MODULE)[maker] | (self.sites.module[maker] != NONE)
+        is_input = ~kept & (len(edges) > 2 or len(phases.pass_end) > 0)
         in_backward = phases.backward[born]
         part = np.full(len(born), OTHER, np.int8)
-        part[phases.forward[maker] & (maker > 0) & ~lasts & (computed | ~kept)] = ACTIVATION
+        part[phases.forward[maker] & (maker > 0) & ~lasts & (self._computes[maker] | is_input)] = ACTIVATION
         part[in_backward & ~lasts] = ACTIVATION
         end = np.r_[phases.pass_end, 0][np.searchsorted(phases.pass_start, born, "right") - 1]
         is_whole = ~(

@@ -60,5 +60,5 @@ def _check(content: bytes | bytearray) -> None:
 
 def _names_a_class() -> Refusal:
     return Refusal(
-        "it is a pickle that names a class or function, so loading it could run code. torch's memory snapshots name none"
+        "it is a pickle that names a class or function, so loading it could run code. A memory snapshot names none"
     )

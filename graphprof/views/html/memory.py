@@ -50,7 +50,7 @@ def _cards(memory: MemoryReport) -> Content:
 def _card(remedy: MemoryRemedy) -> Content:
     text = [
         tag("span", tag("b", words.name(remedy)), ": ", prose(remedy.advice)),
-        tag("span", words.cost(remedy), class_="muted"),
+        tag("span", remedy.cost, class_="muted"),
     ]
     saves = tag("span", tag("span", "Saves"), tag("b", words.saving(remedy)), class_="cost")
     return [

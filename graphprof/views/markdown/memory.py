@@ -25,5 +25,5 @@ def memory(trace: TraceReport, verbose: bool) -> Iterator[str]:
 
 def _remedy(remedy: MemoryRemedy) -> str:
     block = "".join(f"\n      {printable(line)}" for line in (remedy.code or "").splitlines())
-    text = f"**{escaped(words.name(remedy))} saves {words.saving(remedy)}.** {prose(f'{remedy.advice} {words.cost(remedy)}')}"
+    text = f"**{escaped(words.name(remedy))} saves {words.saving(remedy)}.** {prose(f'{remedy.advice} {remedy.cost}')}"
     return text + (f"\n{block}\n" if block else "")

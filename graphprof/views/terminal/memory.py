@@ -34,7 +34,7 @@ def memory(trace: TraceReport, verbose: bool, entries: int) -> Iterator[Renderab
 
 
 def _remedy(remedy: MemoryRemedy, verbose: bool) -> Text:
-    text = Text.assemble((f"{words.name(remedy)}: ", "bold"), line(remedy.advice), " ", line(words.cost(remedy), "dim"))
+    text = Text.assemble((f"{words.name(remedy)}: ", "bold"), line(remedy.advice), " ", line(remedy.cost, "dim"))
     code = (remedy.code or "").splitlines()
     if len(code) > CODE_LINES and not verbose:
         return text.append(" --verbose has the code.", "dim")
