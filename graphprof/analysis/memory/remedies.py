@@ -1,5 +1,6 @@
 """Edits that lower the peak. Each changes the sizes or lives of blocks, and the peak is then found again."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -12,14 +13,16 @@ from graphprof.analysis.memory.usage import GRADIENT, OTHER, PARAMETER, Usage
 from graphprof.common.units import byte_size, duration
 from graphprof.results.memory import Growing, MemoryRemedy, OutOfMemory
 from graphprof.trace.intervals import Intervals
-from graphprof.trace.model import CPU, SNAPSHOT, Floats
+from graphprof.trace.model import CPU, Floats
 
 MIN_SAVING_SHARE = 0.05  # of the peak; less is not worth an edit
 CHUNKS = 8  # few enough that each chunk's product still fills the GPU
 
 _FUSABLE = ("AdamW", "Adam", "SGD")
 _LOSS = re.compile(r"^aten::(cross_entropy_loss|log_softmax)$")
+_UPLOAD = re.compile(r"^aten::to$")
 _LAYER = re.compile(r"^aten::(linear|matmul|addmm|mm)$")
+_PRODUCT_BACKWARD = re.compile(r"(Addmm|Mm)Backward")
 _LOGITS_SHARE = 0.45  # of the loss's largest block: logits in 16 bits are half of it
 # Under autocast these give fp32 still, or give masks and indexes.
 _STAYS_WIDE = re.compile(
@@ -121,23 +124,19 @@ def _chunked_loss(usage: Usage) -> Iterator[MemoryRemedy]:
     if not in_loss.any() or not (len(phases.pass_end) or _failed_in_training(usage)):
         return
     large = usage.of_the_batch & (size >= _LOGITS_SHARE * size[in_loss].max())
-    layers = born[usage.made_in(_LAYER) & usage.of_the_batch]
+    layers = born[usage.made_in(_LAYER) & large]
     start = np.unique(np.r_[0, layers][np.searchsorted(layers, born[in_loss & large])])
-    start = start[np.isin(start, born[large]) & (start > 0)]
+    start = start[start > 0]
     if not len(start):  # the logits do not come from a linear layer
         return
     # The last layer's gradient is done with the first large block that a product's backward node frees.
-    passes = np.r_[phases.pass_start, len(ledger)][np.searchsorted(phases.pass_start, start)]
-    nodes = born[usage.made_in(re.compile("mmBackward", re.IGNORECASE))]
-    node = np.r_[nodes, len(ledger)][np.searchsorted(nodes, passes)]
+    never = len(ledger)
+    passes = np.r_[phases.pass_start, never][np.searchsorted(phases.pass_start, start)]
+    nodes = born[usage.made_in(_PRODUCT_BACKWARD)]
+    node = np.r_[nodes, never][np.searchsorted(nodes, passes)]
     frees = np.sort(ledger.died[large])
-    end = np.r_[frees, len(ledger)][np.searchsorted(frees, node)]
-    inside = ledger.during(1, start, end) > 0
-    chunked = (
-        usage.of_the_batch
-        & inside[born]
-        & (large | np.r_[inside, False][ledger.died - 1] & (ledger.died < len(ledger)))
-    )
+    inside = ledger.during(1, start, np.r_[frees, never][np.searchsorted(frees, node)]) > 0
+    chunked = usage.of_the_batch & inside[born] & ((large & phases.forward[born]) | inside[ledger.died - 1])
     # The layer's gradient now adds up over the chunks, beside each chunk's own.
     weight = size[inside[born] & ~usage.of_the_batch & phases.backward[born]].max(initial=0)
     change = -ledger.level(chunked) + inside * (ledger.level(chunked) / CHUNKS + weight)
@@ -163,16 +162,18 @@ def _accumulation(usage: Usage) -> Iterator[MemoryRemedy]:
     blocks = usage.part == GRADIENT
     missing = np.maximum(gradients - ledger.level(blocks), 0) * ~phases.optimizer
     new = ledger.born[blocks & (ledger.born > 0)]
-    saving = _saving(usage, missing + ledger.during(ledger.requested[new], new, new + 1) - usage.batch_level / 2)
+    halved = ledger.level(usage.of_the_batch & ~(usage.made_in(_UPLOAD) & ~usage.in_module[ledger.maker]))
+    saving = _saving(usage, missing + ledger.during(ledger.requested[new], new, new + 1) - halved / 2)
     if usage.batch_is_known(2 * saving):
-        normalises = any("batch_norm" in name for name in usage.trace.names) or usage.trace.format == SNAPSHOT
+        texts = itertools.chain(usage.trace.names, *(stack[:1] for stack in usage.stacks))
+        normalises = any("batch_norm" in text for text in texts)
         yield MemoryRemedy(
             "gradient_accumulation",
             saving,
             "Run each batch as two halves, and step the optimizer once."
             + " Batch norm would see only half a batch." * normalises,
             "It takes twice the launches for the same arithmetic.",
-            changes_results=any("batch_norm" in name for name in usage.trace.names),
+            changes_results=normalises,
             code=_ACCUMULATE,
         )
 
