@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from graphprof.analysis.memory import gates as memory
+from graphprof.analysis.memory import gate as memory
 from graphprof.common.units import count, duration, signed_percent
 from graphprof.results.causes import FINDING_KINDS, FIX_CAUSES, GAP_CAUSES, HOST_CAUSES
 from graphprof.results.gate import Gate

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphprof.analysis.diff.judge import judge
 from graphprof.analysis.diff.sides import Run, runs_of
-from graphprof.analysis.memory.gates import memory_change
+from graphprof.analysis.memory.change import memory_change, without_times
 from graphprof.api.analyze import Logs, request_of
 from graphprof.api.inputs import sources
 from graphprof.api.inputs.examine import LOG_NOT_APPLIED, Request, is_large
@@ -18,6 +18,8 @@ from graphprof.results.diff import Diff
 from graphprof.results.report import Failure, Report
 from graphprof.trace.files.source import Progress
 from graphprof.trace.model import Notice
+
+_NO_GPU_WORK = "holds no GPU work, so there is nothing to compare"
 
 
 def diff(
@@ -51,8 +53,11 @@ def compare_runs(before: Any, after: Any, request: Request, progress: Progress |
         runs.append(_runs(reports[-1]))
     traces = [trace for report in reports for trace in report.traces]
     used = {log for trace in traces for log in trace.clock_logs}
-    result = judge(*runs)
-    if memory := memory_change(*reports):
+    memory = memory_change(*reports)
+    if not all(runs) and not memory:
+        raise InputError(reports[bool(runs[0])].traces[0].path, _NO_GPU_WORK)
+    result = judge(*runs) if all(runs) else without_times(*reports)
+    if memory:
         result = replace(result, memory=memory, headline=f"{result.headline} {memory.message}")
     # Each side is given the other's logs too, and rightly has no use for them.
     errors: dict[Failure, None] = {each: None for report in reports for each in report.errors if each.path not in used}
@@ -83,10 +88,10 @@ def _report(source: Any, request: Request, progress: Progress | None) -> Report:
 
 
 def _runs(report: Report) -> list[Run]:
-    if runs := runs_of(report):
+    if (runs := runs_of(report)) or any(trace.memory for trace in report.traces):
         return runs
     if report.traces:
-        raise InputError(report.traces[0].path, "holds no GPU work, so there is nothing to compare")
+        raise InputError(report.traces[0].path, _NO_GPU_WORK)
     if report.errors:
         raise InputError(report.errors[0].path, report.errors[0].message)
     raise GraphprofError("there is no trace to compare")

@@ -30,7 +30,7 @@ from graphprof.results.evidence import Evidence
 from graphprof.results.report import TraceReport
 from graphprof.trace.chrome.metadata import WARNINGS_KEY
 from graphprof.trace.files.source import Progress, StrPath
-from graphprof.trace.model import Trace
+from graphprof.trace.model import SNAPSHOT, Trace
 from graphprof.trace.read import original_events
 
 PERFETTO_NAMES = (".pftrace", ".perfetto-trace")
@@ -52,6 +52,8 @@ def export_trace(
         raise InputError(report.errors[0].path, report.errors[0].message)
     if not report._evidence:
         raise InputError(source, "is a saved report, which holds no events; export the trace that it was made from")
+    if report.traces[0].format == SNAPSHOT:
+        raise InputError(source, "is a memory snapshot, which has no timeline; `graphprof view` draws its memory")
     write_trace(report.traces[0], report._evidence[0], output, inputs=request.logs)
     return report.traces[0]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import click
 
 from graphprof.analysis.gate import judge_diff
-from graphprof.analysis.memory.gates import MEMORY, of_change
+from graphprof.analysis.memory.gate import MEMORY, of_change
 from graphprof.api.analyze import request_of
 from graphprof.api.diff import compare_runs
 from graphprof.api.outputs import PAGE, check_output

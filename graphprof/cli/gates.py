@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import click
 
 from graphprof.analysis.gate import SHARE_KINDS, SLOWER, STEP, WARNINGS
-from graphprof.analysis.memory.gates import LEAK, MEMORY
+from graphprof.analysis.memory.gate import LEAK, MEMORY
 from graphprof.api.inputs.selection import nanoseconds
 from graphprof.cli import output
 from graphprof.common.errors import GraphprofError

@@ -87,6 +87,10 @@ class MemoryReport:
     remedies: tuple[MemoryRemedy, ...] = ()  # the best first
     notes: tuple[str, ...] = ()
 
+    @property
+    def ended_in_failure(self) -> bool:
+        return bool(self.out_of_memory and not self.out_of_memory.went_on)
+
 
 @dataclass(frozen=True)
 class MemoryChange:

@@ -61,8 +61,8 @@ class Phases:
         return spans(self._trace.host, self._optimizer_marks)
 
     @cached_property
-    def clearing_gradients(self) -> Mask:
-        return spans(self._trace.host, self._marked(_ZERO_GRAD)).holds(self._ledger.time)
+    def zero_grad_spans(self) -> Intervals:
+        return spans(self._trace.host, self._marked(_ZERO_GRAD))
 
     def _optimizer_time(self, backward: Intervals) -> Intervals:
         """From the end of the backward pass: clipping comes before the optimizer's mark, and a closure inside it."""

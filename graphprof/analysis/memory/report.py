@@ -44,7 +44,7 @@ def with_memory(
     if first.out_of_memory:
         report = replace(report, headline=first.out_of_memory.message, why_no_fix=None)
         failed = next(usage for usage in usages if usage.ledger.device == first.device)
-        if not first.out_of_memory.went_on and len(failed.phases.step_edges) <= 2:  # no step ran to its end
+        if first.ended_in_failure and len(failed.phases.step_edges) <= 2:  # no step ran to its end
             report = replace(report, fixes=(), plan=())
     elif leaks:
         grows = f"{device_name(leaks[0].device)}'s memory grows by {byte_size(leaks[0].growth_bytes or 0)} a step."
@@ -138,6 +138,8 @@ def _notes(usage: Usage, memory: MemoryReport, report: TraceReport) -> Iterator[
         each.remedy not in ("expandable_segments", "release") for each in memory.remedies
     ):
         yield "Savings are of the part that ran. The rest of the step may need more."
+    if usage.trace.format == SNAPSHOT and failure and failure.reason == "full":
+        yield "More remedies need the ops and modules: record with graphprof.session(steps=range(2), memory=True)."
     if usage.trace.format != SNAPSHOT and not (record and record.allocator):
         yield (
             "Frozen parameters count as other here. graphprof.session(memory=True) tells them, and lines and modules."

@@ -86,7 +86,7 @@ class Usage:
         part[phases.optimizer[maker] & (kept | lasts)] = OPTIMIZER
         earlier = np.flatnonzero(maker == 0)
         part[earlier[phases.backward[died[earlier]] & bool(len(phases.pass_end))]] = ACTIVATION
-        part[earlier[phases.clearing_gradients[died[earlier]]]] = GRADIENT
+        part[earlier[phases.zero_grad_spans.holds(ledger.time[died[earlier]])]] = GRADIENT
         part[phases.with_stack(_BUILDS_A_MODULE)[maker] & (kept | lasts)] = PARAMETER
         for block in np.flatnonzero(kept & np.isin(ledger.address, np.array(list(self._known), object))).tolist():
             part[block] = _NUMBERS[self._known[int(ledger.address[block])].part]

@@ -35,6 +35,12 @@ class MemoryChart extends HTMLElement {
     });
     const timeline = this.dataset.offset && this.closest("section").querySelector(".timeline");
     if (timeline) new MutationObserver(() => this.follow(timeline)).observe(timeline, { attributeFilter: ["data-to"] });
+    if (timeline) new ResizeObserver(() => this.align(timeline.querySelector(".plot"))).observe(timeline);
+  }
+
+  align(plot) {
+    const [own, other] = [this.getBoundingClientRect(), plot.getBoundingClientRect()];
+    this.firstElementChild.style.marginInline = `${other.left - own.left}px ${own.right - other.right}px`;
   }
 
   follow(timeline) {

@@ -60,9 +60,9 @@ SIDES = Table(
     DiffSide,
     (
         Column("Run", "side", Format(str), lambda side, diff: "before" if side is diff.before else "after"),
-        Column("Step", "step_ns", DURATION),
-        Column("Spread", "spread_ns", DURATION),
-        Column("Steps", "steps", COUNT),
+        Column("Step", "step_ns", DURATION, lambda side, _: side.step_ns or None),
+        Column("Spread", "spread_ns", DURATION, lambda side, _: side.spread_ns if side.step_ns else None),
+        Column("Steps", "steps", COUNT, lambda side, _: side.steps if side.step_ns else None),
         Column("Clock", "mhz", Format("{:,.0f} MHz".format)),
         Column("GPU", "which_gpu", TEXT, _gpu),
         Column("Trace", "path", TEXT),

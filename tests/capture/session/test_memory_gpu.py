@@ -42,7 +42,9 @@ def own_code(monkeypatch):
     from graphprof.analysis.base import frames
 
     owner = frames.owner
-    monkeypatch.setattr(frames, "owner", lambda frame: frames.Owner.USER if "test_memory_gpu" in frame else owner(frame))
+    monkeypatch.setattr(
+        frames, "owner", lambda frame: frames.Owner.USER if "test_memory_gpu" in frame else owner(frame)
+    )
 
 
 def test_the_parts_are_the_programs_own_and_the_leak_has_its_line(tmp_path):
@@ -108,7 +110,9 @@ def test_the_programs_own_history_goes_on(tmp_path):
         block(3)
         with graphprof.session(tmp_path, memory=True):
             block(5)
-        sizes = [each["size"] for each in torch.cuda.memory._snapshot()["device_traces"][0] if each["action"] == "alloc"]
+        sizes = [
+            each["size"] for each in torch.cuda.memory._snapshot()["device_traces"][0] if each["action"] == "alloc"
+        ]
     finally:
         torch.cuda.memory._record_memory_history(None)
 
