@@ -1,6 +1,6 @@
-"""Do the figures for memory hold? Each remedy's promised saving, and the peak at twice the batch, against measured ones.
+"""Each memory remedy's promised saving, and the predicted peak at twice the batch, against measured ones.
 
-    python benchmarks/memory.py FOLDER            # record and measure into FOLDER, then judge; under a minute on an H100
+    python benchmarks/memory.py FOLDER            # record and measure into FOLDER, then judge
     python benchmarks/memory.py FOLDER --judge    # judge what FOLDER holds, with no GPU
 
 Without a GPU it runs small models on the CPU, which checks the logic only. Exits 1 if a target is missed.

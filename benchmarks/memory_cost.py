@@ -7,6 +7,7 @@ import pickle
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import graphprof
@@ -53,11 +54,12 @@ def snapshot(count):
 
 
 def seconds(path):
-    """Of the CPU, in one process: a list of one file would let a second core read half of it."""
+    """Of the CPU, on an executor, or another process would read half of the file."""
     times = []
     for _ in range(2):
         began = time.process_time()
-        report = graphprof.analyze([path, path.with_name("small.json")])
+        with ThreadPoolExecutor(1) as executor:
+            report = graphprof.analyze(path, executor=executor)
         times.append(time.process_time() - began)
     return min(times), bool(report.traces[0].memory)
 
@@ -66,7 +68,6 @@ def main(sizes):
     worst = 0
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "trace.json"
-        path.with_name("small.json").write_text(f"[{','.join(events(10, None))}]")
         for millions in sizes:
             took = {}
             for extra in (None, "ops", "memory"):

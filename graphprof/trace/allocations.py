@@ -19,7 +19,8 @@ def of_events(columns: dict[str, Ints], threads: Sequence[str], has_gpu_work: bo
     kept = columns["device"] != CPU
     if not has_gpu_work and not kept.any():
         kept = ~kept
-    processes = {threads[thread].rpartition("/")[0] for thread in np.flatnonzero(np.bincount(columns["thread"][kept]))}
+    used = np.flatnonzero(np.bincount(columns["thread"][kept])).tolist()
+    processes = {threads[thread].rpartition("/")[0] for thread in used}
     if len(processes) != 1:  # several have an allocator each, under the same device numbers
         return None
     rows = slice(None) if kept.all() else kept

@@ -16,10 +16,10 @@ def memory_change(before: Report, after: Report) -> MemoryChange | None:
     if not old.peak_bytes or (old.device < 0) != (new.device < 0):
         return None
     change = new.peak_bytes / old.peak_bytes - 1
-    parts = {part: new.at_peak_bytes.get(part, 0) - old.at_peak_bytes.get(part, 0) for part in PARTS}
+    parts: dict[str, int] = {part: new.at_peak_bytes.get(part, 0) - old.at_peak_bytes.get(part, 0) for part in PARTS}
     moved = [
-        f"{PARTS[part]} {'+' * (size > 0)}{byte_size(size)}"
-        for part, size in parts.items()
+        f"{label} {'+' * (size > 0)}{byte_size(size)}"
+        for label, size in zip(PARTS.values(), parts.values(), strict=True)
         if change and abs(size) > NAMED_SHARE * sum(map(abs, parts.values()))
     ]
     message = f"The peak of memory went from {byte_size(old.peak_bytes)} to {byte_size(new.peak_bytes)}"
@@ -33,7 +33,7 @@ def memory_change(before: Report, after: Report) -> MemoryChange | None:
         old.peak_bytes,
         new.peak_bytes,
         change,
-        FrozenMap({**parts}),
+        FrozenMap(parts),
         old.ended_in_failure,
         new.ended_in_failure,
         message,

@@ -86,7 +86,9 @@ def _summary(usage: Usage, report: TraceReport) -> MemoryReport:
 def _sees_the_batch(usage: Usage, doubled: int) -> bool:
     """A replay's activations are in its pool, and make no events."""
     pooled = usage.pools.private_idle_bytes if usage.pools and usage.trace.format == SNAPSHOT else 0
-    return not uses_graphs(usage) and not pooled and usage.ledger.allocates.any() and usage.batch_is_known(doubled)
+    return (
+        not uses_graphs(usage) and not pooled and bool(usage.ledger.allocates.any()) and usage.batch_is_known(doubled)
+    )
 
 
 def _sentences(memory: MemoryReport) -> Iterator[str]:
