@@ -1,11 +1,13 @@
 """What a session stores of torch's caching allocator, and the parts of a memory snapshot that its reader shares."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 SNAPSHOT_KEY = "graphprof_tensors"  # in a snapshot that a session saved: a list of KnownTensor
+MAX_BYTES = 1 << 42  # far above any GPU's memory, and low enough that sums stay exact
+_Bytes = Annotated[int, msgspec.Meta(ge=0, lt=MAX_BYTES)]
 
 _NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".S", ".so", "??")
 _MAX_FRAME_TEXT = 500  # longer than any real path
@@ -16,7 +18,7 @@ class KnownTensor(msgspec.Struct, frozen=True, array_like=True):
 
     device: int  # -1 for the CPU
     address: int
-    size: int
+    size: _Bytes
     part: Literal["parameter", "gradient", "optimizer"]
 
 
@@ -24,8 +26,8 @@ class Pools(msgspec.Struct, frozen=True):
     """One GPU's allocator when the recording ended."""
 
     device: int
-    private_bytes: int = 0  # reserved by CUDA graphs, or by a torch.cuda.MemPool
-    private_idle_bytes: int = 0  # the part of that which no tensor holds, but which every replay writes to
+    private_bytes: _Bytes = 0  # reserved by CUDA graphs, or by a torch.cuda.MemPool
+    private_idle_bytes: _Bytes = 0  # the part of that which no tensor holds, but which every replay writes to
     expandable: bool = False
 
 

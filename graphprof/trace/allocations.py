@@ -9,7 +9,6 @@ from graphprof.common.allocator import AllocatorRecord
 from graphprof.common.units import MS
 from graphprof.trace.model import CPU, AllocationKind, Allocations, Ints, Trace
 
-MAX_BYTES = 1 << 42  # far above any GPU's memory, and low enough that sums stay exact
 # The allocator and the profiler convert the same counter to wall time, and agree to some microseconds.
 MAX_CLOCK_GAP_NS = 50 * MS
 

@@ -8,8 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from graphprof.common.allocator import SNAPSHOT_KEY, KnownTensor, Pools, Stacks, pools_of
-from graphprof.trace.allocations import MAX_BYTES
+from graphprof.common.allocator import MAX_BYTES, SNAPSHOT_KEY, KnownTensor, Pools, Stacks, pools_of
 from graphprof.trace.columns import Tables
 from graphprof.trace.files import plain_pickle
 from graphprof.trace.files.limits import Refusal, damaged

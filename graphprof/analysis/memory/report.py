@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphprof.analysis.base.traits import ProgramTraits
 from graphprof.analysis.diagnose import Diagnosis
 from graphprof.analysis.memory import holders
 from graphprof.analysis.memory.failure import last_failure, out_of_memory, uses_graphs
@@ -123,6 +124,8 @@ def _notes(usage: Usage, memory: MemoryReport, report: TraceReport) -> Iterator[
         yield "The figures for memory are of the whole trace, whatever the window."
     if memory.device == CPU:
         yield "torch counts only the CPU's tensors that were allocated while it recorded."
+    elif ProgramTraits(usage.trace).graphs_were_off and not memory.graph_pool_bytes and not uses_graphs(usage):
+        yield "Replay was off. With it on, CUDA graphs keep private pools, and the program may need more memory."
     if uses_graphs(usage):
         yield "What a CUDA graph's replay uses is in its private pool. That is reserved, and not part of the peak."
     elif memory.graph_pool_bytes and record and not record.graphs:

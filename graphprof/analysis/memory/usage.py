@@ -119,7 +119,7 @@ class Usage:
         if self._known:
             seen = set(ledger.address[ledger.died == len(ledger)].tolist())
             for each in self._known.values():
-                standing[_NUMBERS[each.part]] += max(each.size, 0) * (each.address not in seen)
+                standing[_NUMBERS[each.part]] += each.size * (each.address not in seen)
             return standing
         trained = self._trained_bytes or self.gradient_bytes
         standing[PARAMETER] = trained * self.is_estimated

@@ -8,6 +8,7 @@ import numpy as np
 from graphprof.analysis.base import names
 from graphprof.analysis.base.nest import NONE, Nest, take
 from graphprof.analysis.busy.workload import tensors
+from graphprof.common.allocator import MAX_BYTES
 from graphprof.trace.model import Ints, Mask, Trace
 
 _ACCUMULATE = re.compile(r"^torch::autograd::AccumulateGrad$")  # runs once a pass for each trained parameter
@@ -39,7 +40,7 @@ class Weights:
     def trained_bytes(self, pass_end_ns: Ints) -> int:
         """The most that one backward pass gave gradients to; 0 without shapes."""
         rows = self.rows(_ACCUMULATE)
-        sizes = np.array([*(min(each[0].bytes, 1 << 42) if 0 in each else 0 for each in self._tensors), 0])
+        sizes = np.array([*(min(each[0].bytes, MAX_BYTES) if 0 in each else 0 for each in self._tensors), 0])
         passes = np.searchsorted(pass_end_ns, self._trace.host.start[rows])
         return int(np.bincount(passes, sizes[self._inputs[rows]]).max(initial=0))
 

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from msgspec import field
 
-from graphprof.trace.allocations import MAX_BYTES
+from graphprof.common.allocator import MAX_BYTES
 from graphprof.trace.chrome.events import ArgsDecoder, Event, integers
 from graphprof.trace.chrome.microseconds import nanoseconds
 from graphprof.trace.columns import GrowingTable
