@@ -25,7 +25,8 @@ def _entries(values: Iterable[str], kinds: Sequence[str]) -> Iterator[tuple[str,
         if kind == SLOWER and kind not in kinds:
             raise click.BadParameter(f"{SLOWER} needs two runs: graphprof diff BEFORE AFTER --fail-on {SLOWER}")
         if kind not in kinds:
-            raise click.BadParameter(f"{kind!r} is not one of {', '.join(kinds)}")
+            known = f"{SLOWER}=PERCENT or {MEMORY}=PERCENT" if SLOWER in kinds else f"one of {', '.join(kinds)}"
+            raise click.BadParameter(f"{kind!r} is not {known}")
         yield kind, text if has_limit else None
 
 

@@ -12,7 +12,7 @@ from graphprof.cli.main import SUBCOMMANDS, main
         ("analyse TRACE", "Did you mean `analyze`?"),
         ("analyze TRACE --json report.json", "write --json > report.json"),
         ("analyze TRACE --fail-on slower=3", "graphprof diff BEFORE AFTER --fail-on slower"),
-        ("diff TRACE TRACE --fail-on 3", "'3' is not slower or slower=PERCENT"),
+        ("diff TRACE TRACE --fail-on 3", "'3' is not slower=PERCENT or memory=PERCENT"),
         ("run --dry-run --trace -- python train.py", "write --trace traces -- COMMAND"),
         ("run --dry-run --trace --graphs -- python train.py", "write --trace traces -- COMMAND"),
     ],
