@@ -39,6 +39,7 @@ class Phases:
         self.backward[0] = self.optimizer[0] = False
         self.forward: Mask = ~self.backward & ~self.optimizer & self.are_known
         self.pass_start, self.pass_end = self._passes()
+        self.failed_in_backward = ledger.ends_in_failure and bool(self.backward[ledger.kind != AllocationKind.FREE][-1])
 
     def with_stack(self, pattern: re.Pattern[str]) -> Mask:
         return np.array([*(bool(pattern.search(text)) for text in self._stack_texts), False])[self._ledger.stack]

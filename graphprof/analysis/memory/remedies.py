@@ -10,7 +10,7 @@ from graphprof.analysis.base.nest import take
 from graphprof.analysis.memory import checkpoint
 from graphprof.analysis.memory.failure import free_bytes
 from graphprof.analysis.memory.usage import GRADIENT, OTHER, PARAMETER, Usage
-from graphprof.common.units import byte_size, duration
+from graphprof.common.units import byte_size, count, duration
 from graphprof.results.memory import Growing, MemoryRemedy, OutOfMemory
 from graphprof.trace.intervals import Intervals
 from graphprof.trace.model import CPU, Floats
@@ -48,7 +48,7 @@ def remedies(usage: Usage, failure: tuple[int, OutOfMemory] | None, growing: Seq
     kinds = (_fused_optimizer, _chunked_loss, _checkpoint, _accumulation, _bf16)
     found = [remedy for kind in kinds for remedy in kind(usage) if remedy.saving_bytes >= least]
     found.sort(key=lambda remedy: (remedy.changes_results, -remedy.saving_bytes))
-    return [*_expandable_segments(usage, failure), *map(_release, growing[:1]), *found]
+    return [*_expandable_segments(usage, failure), *_release(growing), *found]
 
 
 def _failed_in_training(usage: Usage) -> bool:
@@ -82,12 +82,15 @@ def _expandable_segments(usage: Usage, failure: tuple[int, OutOfMemory] | None) 
         )
 
 
-def _release(growing: Growing) -> MemoryRemedy:
+def _release(growing: Sequence[Growing]) -> Iterator[MemoryRemedy]:
+    if not growing:
+        return
+    others = f" and {count(len(growing) - 1, 'other place')} allocate" if growing[1:] else " allocates"
     advice = (
-        f"Something keeps what {growing.where} allocates. Unless that is meant, keep `.item()` or `.detach().cpu()` "
+        f"Something keeps what {growing[0].where}{others}. Unless that is meant, keep `.item()` or `.detach().cpu()` "
         "of it instead: a tensor keeps its graph, and a slice keeps the whole tensor."
     )
-    return MemoryRemedy("release", growing.bytes, advice, "A copy to the host waits for the GPU.")
+    yield MemoryRemedy("release", sum(each.bytes for each in growing), advice, "A copy to the host waits for the GPU.")
 
 
 def _fused_optimizer(usage: Usage) -> Iterator[MemoryRemedy]:

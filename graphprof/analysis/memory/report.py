@@ -147,5 +147,5 @@ def _notes(usage: Usage, memory: MemoryReport, report: TraceReport) -> Iterator[
         yield "More remedies need the ops and modules: record with graphprof.session(steps=range(2), memory=True)."
     if usage.trace.format != SNAPSHOT and not (record and record.allocator):
         yield (
-            "Frozen parameters count as other here. graphprof.session(memory=True) tells them, and lines and modules."
+            "Parameters that got no gradient count as other. session(memory=True) tells them, and lines and modules."
         )

@@ -77,11 +77,7 @@ class Usage:
         part[phases.forward[maker] & (maker > 0) & ~lasts & (self._computes[maker] | is_input)] = ACTIVATION
         part[in_backward & ~lasts] = ACTIVATION
         end = np.r_[phases.pass_end, 0][np.searchsorted(phases.pass_start, born, "right") - 1]
-        is_whole = ~(
-            ledger.ends_in_failure
-            & phases.backward[np.flatnonzero(ledger.kind != AllocationKind.FREE)[-1]]
-            & (end == phases.pass_end.max(initial=0))
-        )
+        is_whole = ~(phases.failed_in_backward & (end == phases.pass_end.max(initial=0)))
         part[in_backward & (died >= end) & is_whole] = GRADIENT
         part[phases.optimizer[maker] & (kept | lasts)] = OPTIMIZER
         earlier = np.flatnonzero(maker == 0)
@@ -121,9 +117,10 @@ class Usage:
             for each in self._known.values():
                 standing[_NUMBERS[each.part]] += each.size * (each.address not in seen)
             return standing
-        trained = self._trained_bytes or self.gradient_bytes
+        whole_passes = len(self.phases.pass_end) - self.phases.failed_in_backward
+        trained = (self._trained_bytes or self.gradient_bytes) if whole_passes > 0 else 0
         standing[PARAMETER] = trained * self.is_estimated
-        if 2 * self.gradient_bytes < trained and len(self.phases.pass_end):  # they are zeroed, and never freed
+        if 2 * self.gradient_bytes < trained:  # they are zeroed, and never freed
             standing[GRADIENT] = trained - self.gradient_bytes
         if not (self.part == OPTIMIZER).any():
             standing[OPTIMIZER] = trained * self._states()
