@@ -4,6 +4,7 @@ import gc
 from dataclasses import replace
 from typing import Any
 
+from graphprof.analysis.diff.cpu import cpu_run_of, judge_cpu
 from graphprof.analysis.diff.judge import judge
 from graphprof.analysis.diff.sides import Run, runs_of
 from graphprof.analysis.memory.change import memory_change, without_times
@@ -18,8 +19,6 @@ from graphprof.results.diff import Diff
 from graphprof.results.report import Failure, Report
 from graphprof.trace.files.source import Progress
 from graphprof.trace.model import Notice
-
-_NO_GPU_WORK = "holds no GPU work, so there is nothing to compare"
 
 
 def diff(
@@ -47,16 +46,19 @@ def diff(
 
 def compare_runs(before: Any, after: Any, request: Request, progress: Progress | None = None) -> tuple[Diff, list[str]]:
     """The Diff, and the files that went into it."""
-    reports, runs = [], []
+    reports = []
     for source in (before, after):  # one at a time, so that only one trace is in memory
         reports.append(_report(source, request, progress))
-        runs.append(_runs(reports[-1]))
+        if not cpu_run_of(reports[-1]) and not any(trace.memory for trace in reports[-1].traces):
+            _runs(reports[-1])  # which refuses a bad first side before the second is read
     traces = [trace for report in reports for trace in report.traces]
     used = {log for trace in traces for log in trace.clock_logs}
+    on_cpu = all(cpu_run_of(report) and not runs_of(report) for report in reports)
     memory = memory_change(*reports)
-    if not all(runs) and not memory:
-        raise InputError(reports[bool(runs[0])].traces[0].path, _NO_GPU_WORK)
-    result = judge(*runs) if all(runs) else without_times(*reports)
+    if on_cpu:
+        result = judge_cpu(*map(cpu_run_of, reports))
+    else:
+        result = without_times(*reports) if memory and not all(map(runs_of, reports)) else judge(*map(_runs, reports))
     if memory:
         result = replace(result, memory=memory, headline=f"{result.headline} {memory.message}")
     # Each side is given the other's logs too, and rightly has no use for them.
@@ -88,10 +90,12 @@ def _report(source: Any, request: Request, progress: Progress | None) -> Report:
 
 
 def _runs(report: Report) -> list[Run]:
-    if (runs := runs_of(report)) or any(trace.memory for trace in report.traces):
+    if runs := runs_of(report):
         return runs
     if report.traces:
-        raise InputError(report.traces[0].path, _NO_GPU_WORK)
+        raise InputError(report.traces[0].path, "holds no GPU work, so there is nothing to compare")
+    if report.watch:
+        raise InputError(report.watch.processes[0].path, "is the log of a watch, with no trace to compare")
     if report.errors:
         raise InputError(report.errors[0].path, report.errors[0].message)
     raise GraphprofError("there is no trace to compare")

@@ -12,11 +12,14 @@ from graphprof.results.advice import Blocker, Copies, CpuReport, EagerOp, Fix, P
 from graphprof.results.busy import ModuleTotal, OpTotal, ShapeTotal
 from graphprof.results.causes import HOST_CAUSES, MISLEADING
 from graphprof.results.collectives import CollectiveTotal, LateArrival, Matched
+from graphprof.results.compiling import Compiling
 from graphprof.results.gate import Gate
 from graphprof.results.memory import MemoryReport
 from graphprof.results.result import FrozenMap, Result
 from graphprof.results.selection import Selection
+from graphprof.results.slow_steps import TracedSlowStep
 from graphprof.results.typical_step import TypicalStep
+from graphprof.results.watch import WatchReport
 from graphprof.trace.model import Notice
 
 SCHEMA_VERSION = 1
@@ -151,6 +154,7 @@ class DeviceReport:
     _arrivals: Any = field(default=None, compare=False, repr=False)  # Arrivals, until they are matched
     excluded_ns: int = 0  # between start_ns and end_ns, but outside a window that is in several pieces
     tokens_per_s: FrozenMap[float] = field(default_factory=lambda: FrozenMap({}))  # a server's, by phase
+    slow_steps: tuple[TracedSlowStep, ...] = ()
 
     @property
     def span_ns(self) -> int:
@@ -209,6 +213,7 @@ class TraceReport:
     models: tuple[StepModel, ...] = ()  # likewise. The plan and the what-ifs are for the first
     plan: tuple[PlanStep, ...] = ()  # remedies do not add up, so each step here is with all the remedies so far
     what_if: tuple[WhatIf, ...] = ()
+    compile: Compiling | None = None
     memory: tuple[MemoryReport, ...] = ()  # one that ran out comes first, and then the highest peak
 
     @property
@@ -304,7 +309,13 @@ class Report(Result):
     ranks: Ranks | None = None  # where there are several GPUs to compare
     gates: tuple[Gate, ...] = ()  # the verdicts of `--fail-on`
     left_out: tuple[str, ...] = ()  # the traces of earlier runs in a folder
+    watch: WatchReport | None = None  # where the source is a folder that `watch` wrote
     # Index into traces -> Evidence. Kept for a few traces only, so that a thousand ranks fit in memory.
     _evidence: Mapping[int, Any] = field(default_factory=dict, compare=False)
     # For the other traces: from a TraceReport to its Evidence or None, and a note.
     _read_again: Any = field(default=None, compare=False)
+
+
+def has_content(report: Report) -> bool:
+    """Whether any input could be used."""
+    return bool(report.traces or report.watch)

@@ -6,9 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from graphprof.results.advice import CPU
 from graphprof.results.causes import BY_KEY, GAP_CAUSES, HOST_CAUSES
 from graphprof.results.memory import PARTS, MemoryReport
-from graphprof.results.report import DeviceReport, Report, TraceReport
+from graphprof.results.report import DeviceReport, Report, TraceReport, has_content
 from graphprof.results.typical_step import TypicalStep
 from graphprof.trace.model import Notice
 
@@ -21,11 +22,13 @@ _LEAST = {
     **dict.fromkeys(("busy_ns", "gap_ns", "work_ns", "host_ns", "class_ns", "comm_ns", "exposed_comm_ns"), 0),
     **dict.fromkeys(("excluded_ns", "total_ns", "gpu_ns", "cost_ns", "kernels", "parts_ns", "sketch"), 0),
     **dict.fromkeys(("peak_bytes", "at_peak_bytes", "growth_bytes"), 0),
+    **dict.fromkeys(("ns", "usual_ns", "time_ns", "step", "steps"), 0),
     "slowdown": -0.999,
 }
 _NAMES_OF_OURS = ("kind", "cause", "host_cause", "remedy", "remedies")  # views print these as they are
 _NAME = re.compile(r"[a-z0-9_]+")
-_KEYS_OF_MAPS = {"gap_ns": GAP_CAUSES, "host_ns": HOST_CAUSES, "parts_ns": tuple(BY_KEY), "at_peak_bytes": tuple(PARTS)}
+_KEYS_OF_MAPS = {"gap_ns": GAP_CAUSES, "host_ns": HOST_CAUSES, "parts_ns": tuple(BY_KEY), "time_ns": tuple(BY_KEY)}
+_KEYS_OF_MAPS["at_peak_bytes"] = tuple(PARTS)
 
 
 class _Impossible(ValueError):
@@ -35,13 +38,14 @@ class _Impossible(ValueError):
 
 def check_report(report: Report) -> None:
     """Raises ValueError, with the place in the JSON."""
-    if not report.traces and not report.errors:
+    if not has_content(report) and not report.errors:
         raise ValueError("it holds no trace")
+    _check(report.watch, "", "$.watch", None)
     for index, trace in enumerate(report.traces):
         _check(trace, "", f"$.traces[{index}]", trace)
 
 
-def _check(value: Any, key: str, where: str, trace: TraceReport) -> None:
+def _check(value: Any, key: str, where: str, trace: TraceReport | None) -> None:
     """The rules go by the name of a key, so they also hold for records that a later release adds."""
     if isinstance(value, str):
         if key in _NAMES_OF_OURS and not _NAME.fullmatch(value):
@@ -95,11 +99,13 @@ def _record_fault(record: Any) -> str | None:
     return None
 
 
-def _number_fault(number: float, key: str, trace: TraceReport) -> str | None:
+def _number_fault(number: float, key: str, trace: TraceReport | None) -> str | None:
     if not abs(number) < MAX_NUMBER:
         return "the number is too large, or not a number"
     if (
         key == "device"
+        and trace
+        and not (trace.cpu and number == CPU)
         and all(device.id != number for device in trace.devices)
         and all(each.device != number for each in trace.memory)
     ):

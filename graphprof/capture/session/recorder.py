@@ -15,9 +15,10 @@ from graphprof.capture.profiler import owner, presence
 from graphprof.capture.safety import tolerated
 from graphprof.capture.session import attachment, termination
 from graphprof.capture.session.budget import Budget
-from graphprof.capture.session.cycle import Cycle, Settings, trace_name
+from graphprof.capture.session.cycle import Cycle, Settings
 from graphprof.capture.session.graph_skips import GraphSkips
 from graphprof.capture.session.memory import AllocatorHistory
+from graphprof.capture.session.naming import file_stem
 from graphprof.capture.session.profiler import ManagedProfiler
 from graphprof.capture.session.room import release_freed_memory
 from graphprof.capture.session.step_timer import StepTimer
@@ -296,7 +297,7 @@ class Recorder(owner.Listener):
         """Memory often runs out before the recorded steps, or long after them. The allocator's history has it."""
         with tolerated("save a snapshot of memory"):
             if self._history and self._history.is_failing():
-                self._history.save_snapshot(path := self._folder / trace_name("memory.pickle"))
+                self._history.save_snapshot(path := self._folder / f"{file_stem()}.memory.pickle")
                 self.paths.append(path)
                 warn(f"Memory ran out outside the recorded steps. To see why: graphprof analyze {path}")
 

@@ -6,10 +6,11 @@ from graphprof.results.advice import CpuReport
 from graphprof.results.evidence import Evidence
 from graphprof.results.report import TraceReport
 from graphprof.trace.model import SNAPSHOT
+from graphprof.views import compiling, slow_steps
 from graphprof.views.html import memory
 from graphprof.views.html.advice import advice
 from graphprof.views.html.device import figures, overall
-from graphprof.views.html.parts import PageSetting, muted, warnings
+from graphprof.views.html.parts import PageSetting, muted, prose, warnings
 from graphprof.views.html.plan import plan
 from graphprof.views.html.table import Links, draw
 from graphprof.views.html.timeline import timeline
@@ -40,8 +41,10 @@ def trace_section(
         "section",
         warnings(trace.warnings),
         memory.remedies(trace),
+        [tag("p", text) for text in slow_steps.of_trace(trace, verbose=True)],
         advice(trace, origin),
         plan(trace),
+        [tag("p", prose(text)) for text in compiling.sentences(trace.compile, verbose=True)],
         overall(trace.devices[0]) if len(trace.devices) == 1 else overview,
         timeline(scene, setting),
         memory.memory(trace, evidence, origin),

@@ -7,6 +7,7 @@ from graphprof.results.advice import Fix, PlanStep
 from graphprof.results.busy import KERNEL_CLASSES
 from graphprof.results.causes import BY_KEY
 from graphprof.results.report import DeviceReport, Finding, Report, TraceReport, drawn_times
+from graphprof.views import compiling, slow_steps, watch
 from graphprof.views import plan as words
 from graphprof.views.focus import in_focus
 from graphprof.views.markdown.memory import memory
@@ -26,7 +27,11 @@ def report(result: Report, verbose: bool) -> Iterator[str]:
     yield "### graphprof"
     if len(result.traces) > 1 and (failed := first_failure(result)):
         yield prose(failed.headline)
-    if result.ranks and len(result.traces) > 1:
+    if result.watch:
+        yield prose(watch.headline(result.watch))
+        said = [*watch.sentences(result.watch), *(text for _, text in watch.traces(result))]
+        yield bullets(list(map(prose, said)), None if verbose else ROWS)
+    elif result.ranks and len(result.traces) > 1:
         yield prose(result.ranks.headline)
     elif len(result.traces) == 1:
         yield prose(result.traces[0].headline)
@@ -51,6 +56,7 @@ def _trace(trace: TraceReport, verbose: bool) -> Iterator[str]:
     yield from memory(trace, verbose) if trace.ran_out_of_memory else ()
     yield from ("**Where the time went**", bullets(devices, None if verbose else ROWS)) if devices else ()
     yield from notes
+    yield from map(prose, slow_steps.of_trace(trace, verbose))
     first, last = trace.findings_around_fixes()
     yield from _findings("Read this first", first, verbose)
     if trace.fixes:
@@ -60,6 +66,7 @@ def _trace(trace: TraceReport, verbose: bool) -> Iterator[str]:
         yield f"**Plan**, from {prose(words.start(trace))}"
         yield "\n".join(f"{number}. {_step(step)}" for number, step in enumerate(trace.plan, 1))
     yield bullets([f"**What if.** {prose(words.answer(trace, each))}" for each in trace.what_if], None)
+    yield from map(prose, compiling.sentences(trace.compile, verbose))
     yield from _findings("Also", last, verbose)
     yield from () if trace.ran_out_of_memory else memory(trace, verbose)
     if trace.devices:

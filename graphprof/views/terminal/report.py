@@ -11,6 +11,7 @@ from rich.text import Text
 from graphprof.common.units import count, duration, percent
 from graphprof.results.causes import DRAWN_PARTS
 from graphprof.results.report import DeviceReport, Ranks, Report, TraceReport, drawn_times
+from graphprof.views import compiling, slow_steps
 from graphprof.views.focus import in_focus
 from graphprof.views.memory import first_failure
 from graphprof.views.tables import advice as advice_tables
@@ -21,6 +22,7 @@ from graphprof.views.terminal.figures import figures
 from graphprof.views.terminal.memory import memory
 from graphprof.views.terminal.parts import MIN_LEGEND_SHARE, bar, legend, line, more, table, warnings
 from graphprof.views.terminal.table import draw
+from graphprof.views.terminal.watch import watch
 
 SCREEN_LINES = 32
 # As many of each as fit one screen.
@@ -50,7 +52,12 @@ def report(result: Report, console: Console, verbose: bool) -> Iterator[Renderab
 
 
 def _report(result: Report, console: Console, verbose: bool, room: _Room) -> Iterator[RenderableType]:
-    if len(result.traces) == 1:
+    if result.watch:
+        yield from watch(result, result.watch, verbose)
+        for trace in result.traces if verbose else ():
+            yield ""
+            yield from _trace(trace, console, verbose, room)
+    elif len(result.traces) == 1:
         yield from _trace(result.traces[0], console, verbose, room)
     elif result.traces:
         yield from _many(result, console, verbose, room)
@@ -71,13 +78,16 @@ def _trace(trace: TraceReport, console: Console, verbose: bool, room: _Room) -> 
         yield line(f"Note: {note}")
     if trace.ran_out_of_memory or not trace.devices:
         yield from memory(trace, verbose, room.entries)
+    yield from map(line, slow_steps.of_trace(trace, verbose))
     if not trace.devices:
+        yield from map(line, compiling.sentences(trace.compile, verbose))
         yield line(trace.path, "dim")
         if trace.cpu:
             yield from draw(advice_tables.CPU_OPS, trace.cpu, None if verbose else CPU_OPS)
             yield from draw(advice_tables.CPU_STEPS, trace.cpu, None if verbose else 0)
         return
     yield from advice(trace, verbose, room.entries)
+    yield from map(line, compiling.sentences(trace.compile, verbose))
     if not trace.ran_out_of_memory:
         yield from memory(trace, verbose, room.entries)
     yield ""
