@@ -29,10 +29,12 @@ _STAYS_WIDE = re.compile(
     r"^aten::(to|add|embedding|softmax|log_softmax|\w+_loss\w*|max_pool\dd)$|(Loss|Softmax)Backward"
 )
 
-_CHECKPOINT = """for module in model.modules():
+_CHECKPOINT = """import functools, torch.utils.checkpoint
+for module in model.modules():
     if type(module).__name__ == {!r}:
         module.forward = functools.partial(torch.utils.checkpoint.checkpoint, module.forward, use_reentrant=False)"""
-_CHUNKED_LOSS = f"""def chunk_loss(hidden, targets):
+_CHUNKED_LOSS = f"""import torch.utils.checkpoint
+def chunk_loss(hidden, targets):
     return torch.nn.functional.cross_entropy(head(hidden), targets, reduction="sum")
 chunks = zip(hidden.flatten(0, -2).chunk({CHUNKS}), targets.flatten().chunk({CHUNKS}))
 loss = sum(torch.utils.checkpoint.checkpoint(chunk_loss, *chunk, use_reentrant=False) for chunk in chunks)

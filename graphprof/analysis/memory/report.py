@@ -131,7 +131,7 @@ def _notes(usage: Usage, memory: MemoryReport, report: TraceReport) -> Iterator[
     elif memory.graph_pool_bytes and record and not record.graphs:
         yield (
             "Replay was off, so the step allocated outside the CUDA graphs' pools, which stayed reserved. With replay "
-            "on it needs less: record with graphs=True to see how much."
+            "on it may need less: record with graphs=True to see."
         )
     capacity = memory.capacity_bytes or 0
     if failure and failure.reserved_bytes + failure.requested_bytes < (1 - _OUTSIDE_TORCH) * capacity:

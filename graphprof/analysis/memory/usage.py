@@ -71,7 +71,7 @@ class Usage:
         kept, edges = died == len(ledger), phases.step_edges
         last = np.searchsorted(edges, len(ledger) - 1)
         lasts = np.where(kept, last + 1, np.searchsorted(edges, died)) - np.searchsorted(edges, born) > 1
-        is_input = ~kept & (len(edges) > 2 or len(phases.pass_end) > 0 or bool(self.in_module.any()))
+        is_input = ~kept & (len(edges) > 2 or len(phases.pass_end) > 0 or bool(self.in_module[ledger.allocates].any()))
         in_backward = phases.backward[born]
         part = np.full(len(born), OTHER, np.int8)
         part[phases.forward[maker] & (maker > 0) & ~lasts & (self._computes[maker] | is_input)] = ACTIVATION

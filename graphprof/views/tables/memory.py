@@ -10,6 +10,7 @@ from graphprof.views.tables.columns import COUNT, NAME, SHARE, Column, Format, T
 from graphprof.views.tables.frames import Frames, frame
 
 BYTES = Format(byte_size)
+_PLACE = Format(lambda where: where.rpartition("/")[2], "name")  # a narrow column would keep only the folders
 _SIZE = (
     Column("Size", "bytes", BYTES),
     Column("Of the peak", "share", SHARE, lambda row, memory: row.bytes / max(memory.peak_bytes, 1)),
@@ -20,7 +21,7 @@ HOLDERS = Table(
     "holders",
     Holder,
     (
-        Column("Allocated by", "where", NAME),
+        Column("Allocated by", "where", _PLACE),
         *_SIZE,
         Column("Blocks", "blocks", COUNT),
         Column("Part", "part", Format(PARTS.__getitem__, "text")),
@@ -28,7 +29,10 @@ HOLDERS = Table(
 )
 MODULES = Table("Activations at the peak, by module", "modules", ModuleMemory, (Column("Module", "name", NAME), *_SIZE))
 GROWING = Table(
-    "Allocated and kept", "growing", Growing, (Column("Allocated by", "where", NAME), Column("A step", "bytes", BYTES))
+    "Allocated and kept",
+    "growing",
+    Growing,
+    (Column("Allocated by", "where", _PLACE), Column("A step", "bytes", BYTES)),
 )
 TABLES = (GROWING, HOLDERS, MODULES)
 _LISTS = {table.source: table for table in (*TABLES, Table("Remedies", "remedies", MemoryRemedy))}

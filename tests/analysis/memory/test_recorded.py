@@ -50,6 +50,15 @@ def test_running_out_leads_the_report(reason, remedies, suffix):
     assert str(report).startswith("GPU 0 ran out of memory") and "Nothing to fix" not in str(report)
 
 
+def test_a_sessions_recording_names_the_modules_and_lines_and_its_savings_hold():
+    memory = memory_of("convolutions.json.gz")  # of an H200, from benchmarks/memory.py
+
+    measured = {"checkpoint": 1213872128, "bf16": 1035098624, "gradient_accumulation": 1035106304}
+    assert {each.remedy: each.saving_bytes for each in memory.remedies} == pytest.approx(measured, rel=0.02)
+    assert "the 8 Block modules" in memory.remedies[0].advice and memory.remedies[0].cost_ns > 0
+    assert memory.holders[0].where == "benchmarks/memory.py:58 (forward), aten::conv2d"
+
+
 def test_the_one_that_ran_out_leads_a_report_of_several():
     report = graphprof.analyze([RECORDED / "leak.pickle", RECORDED / "full.pickle"])
 

@@ -1,6 +1,5 @@
 """session(memory=True) on the CPU, and its use of CUDA's allocator against a stand-in."""
 
-import functools
 import pickle
 import sys
 import time
@@ -13,7 +12,6 @@ import graphprof
 from graphprof.capture.session import memory as capture
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("torch.utils.checkpoint")
 pytestmark = pytest.mark.filterwarnings("ignore:Profiler won't be using warmup")
 on_the_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, test_memory_gpu.py covers this")
 
@@ -31,7 +29,7 @@ def trained(folder, batch=1024, code=""):
     with graphprof.session(folder, steps=range(3), memory=True) as session:
         model = torch.nn.Sequential(*(Block() for _ in range(6)))
         model[0].up.requires_grad_(False)
-        exec(code, {"model": model, "torch": torch, "functools": functools})
+        exec(code, {"model": model})
         optimizer = torch.optim.SGD(model.parameters())
         for _ in range(3):
             optimizer.zero_grad()
