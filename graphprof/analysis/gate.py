@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from graphprof.analysis.memory import gate as memory
 from graphprof.common.units import count, duration, signed_percent
 from graphprof.results.advice import CpuReport
 from graphprof.results.causes import FINDING_KINDS, FIX_CAUSES, GAP_CAUSES, HOST_CAUSES
@@ -80,6 +81,9 @@ def _each(report: Report, kind: str, limit: float) -> Iterator[Gate]:
                 yield replace(_compared(STEP, limit, process.step_ns, message, duration(limit)), path=process.path)
         return
     for trace in report.traces:
+        if kind in (memory.MEMORY, memory.LEAK):
+            yield from memory.of_trace(trace, kind, limit)
+            continue
         if kind == WARNINGS:
             yield replace(_warnings(trace, limit), path=trace.path)
         for device in trace.main_devices if kind != WARNINGS else ():

@@ -69,7 +69,8 @@ def summarise(
         findings=list_findings(main_totals, fixes),
         devices=reports,
         # The names of captured graphs can take megabytes. The report holds what they and the compilations say.
-        session=trace.record and msgspec.structs.replace(trace.record, captured_graphs=None, compile_history=None),
+        session=trace.record
+        and msgspec.structs.replace(trace.record, captured_graphs=None, compile_history=None, allocator=None),
         fixes=fixes,
         why_no_fix=why_no_fix(main, bool(plan)) if main and not fixes else None,
         cpu=cpu,

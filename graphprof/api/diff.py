@@ -9,6 +9,7 @@ from typing import Any
 from graphprof.analysis.diff.cpu import cpu_run_of, judge_cpu
 from graphprof.analysis.diff.judge import judge
 from graphprof.analysis.diff.sides import Run, runs_of
+from graphprof.analysis.memory.change import memory_change, without_times
 from graphprof.api.analyze import Logs, request_of
 from graphprof.api.inputs import sources
 from graphprof.api.inputs.examine import LOG_NOT_APPLIED, Request, is_large
@@ -51,12 +52,18 @@ def compare_runs(before: Any, after: Any, request: Request, progress: Progress |
     reports = []
     for source in (before, after):  # one at a time, so that only one trace is in memory
         reports.append(_report(source, request, progress))
-        if not cpu_run_of(reports[-1]):
+        if not cpu_run_of(reports[-1]) and not any(trace.memory for trace in reports[-1].traces):
             _runs(reports[-1])  # which refuses a bad first side before the second is read
     traces = [trace for report in reports for trace in report.traces]
     used = {log for trace in traces for log in trace.clock_logs}
     on_cpu = all(cpu_run_of(report) and not runs_of(report) for report in reports)
-    result = judge_cpu(*map(cpu_run_of, reports)) if on_cpu else judge(*map(_runs, reports))
+    memory = memory_change(*reports)
+    if on_cpu:
+        result = judge_cpu(*map(cpu_run_of, reports))
+    else:
+        result = without_times(*reports) if memory and not all(map(runs_of, reports)) else judge(*map(_runs, reports))
+    if memory:
+        result = replace(result, memory=memory, headline=f"{result.headline} {memory.message}")
     # Each side is given the other's logs too, and rightly has no use for them.
     errors: dict[Failure, None] = {each: None for report in reports for each in report.errors if each.path not in used}
     unapplied = sum(notice.code == LOG_NOT_APPLIED for notice in result.warnings)

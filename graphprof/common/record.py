@@ -8,13 +8,14 @@ from typing import Literal
 
 import msgspec
 
+from graphprof.common.allocator import AllocatorRecord
 from graphprof.common.captured import CapturedGraphs
 
 FORMAT_VERSION = 1
 RECORD_KEY = "graphprof"  # top-level key of the trace file; its value is a SessionRecord
 
 # How torch and graphprof name a trace: the worker, then digits that tell its cycles apart.
-TRACE_NAME = re.compile(r"(.+?)(?:\.(\d+))?\.pt\.trace\.json(?:\.gz|\.zst)?")
+TRACE_NAME = re.compile(r"(.+?)(?:\.(\d+))?\.(?:pt\.trace\.json|memory\.pickle)(?:\.gz|\.zst)?")
 
 # record_function labels
 COOLDOWN_MARK = "graphprof::cooldown"  # spans a deliberate rest
@@ -97,3 +98,4 @@ class SessionRecord(msgspec.Struct, frozen=True):
     captured_graphs: CapturedGraphs | None = None  # from attach(graphs=True)
     cut_at_bytes: int | None = None  # the memory that the recording held, where its budget ended it early
     compile_history: CompileHistory | None = None  # since the process began
+    allocator: AllocatorRecord | None = None  # from memory=True

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +18,12 @@ from graphprof.capture.session.compile_history import compile_history
 from graphprof.capture.session.export import keep_trace
 from graphprof.capture.session.graph_skips import GraphSkips
 from graphprof.capture.session.marks import Marks
+from graphprof.capture.session.memory import AllocatorHistory
 from graphprof.capture.session.naming import file_stem
 from graphprof.capture.session.sampler import ClockSample, Sampler
 from graphprof.capture.session.splice import splice
 from graphprof.capture.session.step_timer import StepTimer
+from graphprof.common.allocator import AllocatorRecord
 from graphprof.common.files import staged
 from graphprof.common.record import SessionRecord, SwitchStatus
 from graphprof.common.warn import warn
@@ -33,6 +36,7 @@ class Settings:
     sample_clock: bool = True
     all_ranks: bool = False
     probe_clock: bool = False
+    memory: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -47,11 +51,13 @@ def check_flag(name: str, value: object) -> None:
 class Cycle:
     """The switches and instruments of one run of warm-up and active steps."""
 
-    def __init__(self, settings: Settings, skips: GraphSkips) -> None:
+    def __init__(self, settings: Settings, skips: GraphSkips, history: AllocatorHistory | None = None) -> None:
         self.settings = settings
         self.switching = False
         self.graphs = bool(settings.graphs)
         self._skips = skips
+        self._history, self._made_ns = history, time.time_ns()
+        self._allocator: AllocatorRecord | None = None
         self._hold: live.Hold | None = None
         self._sampler: Sampler | None = None
         self._probe: probe.Probe | None = None
@@ -116,6 +122,9 @@ class Cycle:
             self.stop_instruments()
         with cupti.detached_afterwards() if is_idle else contextlib.nullcontext():
             yield
+        if self._history:
+            with tolerated("record where memory is allocated"):
+                self._allocator = self._history.record(self._made_ns)
 
     def stop_instruments(self) -> None:
         self._stop_probe()
@@ -151,6 +160,7 @@ class Cycle:
             captured_graphs=stored_graphs(),
             cut_at_bytes=self.cut_at_bytes,
             compile_history=compile_history(),
+            allocator=self._allocator,
         )
 
     def save(self, profile: Any, folder: Path, timer: StepTimer) -> Path | None:

@@ -5,7 +5,9 @@ from pathlib import PurePath
 from graphprof.results.advice import CpuReport
 from graphprof.results.evidence import Evidence
 from graphprof.results.report import TraceReport
+from graphprof.trace.model import SNAPSHOT
 from graphprof.views import compiling, slow_steps
+from graphprof.views.html import memory
 from graphprof.views.html.advice import advice
 from graphprof.views.html.device import figures, overall
 from graphprof.views.html.parts import PageSetting, muted, prose, warnings
@@ -31,7 +33,7 @@ def trace_section(
     overview: Content = None,
 ) -> Markup:
     """`overview` compares the GPUs of a trace that has several."""
-    scene = trace_scene(trace, evidence, setting.budget) if evidence else None
+    scene = trace_scene(trace, evidence, setting.budget) if evidence and trace.format != SNAPSHOT else None
     origin = scene.groups[0].origin if scene else None
     names_lines = any(fix.place.line for fix in trace.fixes)
     tables = [figures(device, trace, origin) for device in trace.devices]
@@ -43,6 +45,7 @@ def trace_section(
     return tag(
         "section",
         warnings(trace.warnings),
+        memory.remedies(trace),
         [tag("p", text) for text in slow_steps.of_trace(trace, verbose=True)],
         advice(trace, origin),
         muted(FIRST_LINES) if names_lines and (not evidence or gives_first_lines(evidence.trace)) else None,
@@ -50,8 +53,9 @@ def trace_section(
         [tag("p", prose(text)) for text in compiling.sentences(trace.compile, verbose=True)],
         overall(trace.devices[0]) if len(trace.devices) == 1 else overview,
         timeline(scene, setting),
+        memory.memory(trace, evidence, origin),
         None if evidence or any("no timeline" in note for note in trace.notes) else muted(NO_EVENTS),
-        _perfetto(trace, export_url) if export_url else None,
+        _perfetto(trace, export_url) if export_url and trace.format != SNAPSHOT else None,
         map(muted, trace.notes),
         tables,
         _cpu(trace.cpu, Links() if scene else None) if trace.cpu else None,

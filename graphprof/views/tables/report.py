@@ -13,7 +13,7 @@ from graphprof.results.slow_steps import TracedSlowStep
 from graphprof.results.watch import WatchedSlowStep
 from graphprof.trace.model import Notice
 from graphprof.views import slow_steps
-from graphprof.views.tables import advice, busy
+from graphprof.views.tables import advice, busy, memory
 from graphprof.views.tables.columns import (
     CAUSE,
     COUNT,
@@ -183,6 +183,7 @@ FRAMES: Frames = {
     "fixes": _of_traces(advice.FIXES),
     "plan": _of_traces(Table("Plan", "plan", PlanStep)),
     "what_if": _of_traces(Table("What if", "what_if", WhatIf)),
+    **memory.FRAMES,
     "cpu_ops": _of_part("cpu", advice.CPU_OPS),
     "cpu_steps": _of_part("cpu", advice.CPU_STEPS),
     "breaks": _of_part("compile", Table("Graph breaks", "breaks", GraphBreak)),

@@ -13,11 +13,13 @@ from graphprof.results.causes import DRAWN_PARTS
 from graphprof.results.report import DeviceReport, Ranks, Report, TraceReport, drawn_times
 from graphprof.views import compiling, slow_steps
 from graphprof.views.focus import in_focus
+from graphprof.views.memory import first_failure
 from graphprof.views.tables import advice as advice_tables
 from graphprof.views.tables import busy as busy_tables
 from graphprof.views.tables import report as tables
 from graphprof.views.terminal.advice import advice
 from graphprof.views.terminal.figures import figures
+from graphprof.views.terminal.memory import memory
 from graphprof.views.terminal.parts import MIN_LEGEND_SHARE, bar, legend, line, more, table, warnings
 from graphprof.views.terminal.table import draw
 from graphprof.views.terminal.watch import watch
@@ -74,6 +76,8 @@ def _trace(trace: TraceReport, console: Console, verbose: bool, room: _Room) -> 
     yield from warnings(trace.warnings, None if verbose else WARNINGS)
     for note in trace.notes:
         yield line(f"Note: {note}")
+    if trace.ran_out_of_memory or not trace.devices:
+        yield from memory(trace, verbose, room.entries)
     yield from map(line, slow_steps.of_trace(trace, verbose))
     if not trace.devices:
         yield from map(line, compiling.sentences(trace.compile, verbose))
@@ -84,6 +88,8 @@ def _trace(trace: TraceReport, console: Console, verbose: bool, room: _Room) -> 
         return
     yield from advice(trace, verbose, room.entries)
     yield from map(line, compiling.sentences(trace.compile, verbose))
+    if not trace.ran_out_of_memory:
+        yield from memory(trace, verbose, room.entries)
     yield ""
     devices = trace.devices if verbose else trace.main_devices
     if len(devices) == 1:
@@ -141,6 +147,8 @@ def _device_tables(device: DeviceReport, name_gpu: bool, verbose: bool, room: _R
 
 
 def _many(result: Report, console: Console, verbose: bool, room: _Room) -> Iterator[RenderableType]:
+    if failed := first_failure(result):
+        yield line(failed.headline, "bold")
     if result.ranks:
         yield line(result.ranks.headline, "bold")
         for note in result.ranks.notes:
@@ -171,6 +179,7 @@ def _many(result: Report, console: Console, verbose: bool, room: _Room) -> Itera
     for note in focus.notes:
         yield line(f"Note: {note}")
     yield from advice(focus, verbose, room.entries)
+    yield from memory(focus, verbose, room.entries)
 
 
 def _rank_rows(ranks: Ranks, verbose: bool) -> list[tuple[str, dict[str, float], str]]:
