@@ -1,0 +1,62 @@
+"""Times a step as it runs in a loop, in short bursts that each begin at the GPU's full clock."""
+
+import contextlib
+import statistics
+import time
+from typing import Any
+
+from graphprof.capture import cuda
+from graphprof.capture.bench import pacing
+from graphprof.capture.bench.gauge import Gauge
+from graphprof.capture.session import step_timer
+from graphprof.capture.tuning.changes import Step
+from graphprof.common.errors import GraphprofError
+
+# Throttling starts 25 ms or more into a burst.
+BURST_S = 0.025
+# The timer leaves out a burst's first step, and the median of the other three is safe from one that was disturbed.
+FEWEST_STEPS = 4
+BURSTS = 5
+ENOUGH_S = 0.4  # a slow step gets fewer bursts, since it varies less
+CLOCK_TOLERANCE = 0.02  # as for bench()
+
+
+class Stopwatch:
+    def __init__(self, torch: Any, device: str, *, in_lockstep: bool) -> None:
+        """With `in_lockstep`, the number of steps does not depend on their time, so that it is the same on each rank."""
+        self._in_lockstep, self._gauge, self._full_mhz = in_lockstep, None, 0.0
+        with contextlib.suppress(GraphprofError):  # only NVIDIA's clock can be read
+            self._gauge = Gauge(torch) if device == "cuda" else None
+
+    def step_ns(self, step: Step) -> int:
+        times: list[int] = []
+        began = time.perf_counter()
+        while not times or (len(times) < BURSTS and (self._in_lockstep or time.perf_counter() - began < ENOUGH_S)):
+            self._rest()
+            fitting = round(BURST_S * 1e9 / times[-1]) if times and not self._in_lockstep else 0
+            times.append(_burst_ns(step, min(max(fitting, FEWEST_STEPS), step_timer.MOST_STEPS)))
+        return statistics.median_low(times)
+
+    def _rest(self) -> None:
+        """Until the clock is the best seen. The first time there is none to go by, so the rest is a whole one."""
+        cuda.synchronize()
+        if self._gauge is None:
+            return
+        is_first, deadline = not self._full_mhz, time.perf_counter() + pacing.RECOVERY_S
+        while time.perf_counter() < deadline:
+            self._gauge.reserve(1)
+            self._gauge.queue()
+            [mhz] = self._gauge.collect()
+            self._full_mhz = max(self._full_mhz, mhz)
+            if not is_first and mhz >= (1 - CLOCK_TOLERANCE) * self._full_mhz:
+                return
+            time.sleep(pacing.POLL_S)
+
+
+def _burst_ns(step: Step, steps: int) -> int:
+    timer, began = step_timer.StepTimer(), time.perf_counter_ns()
+    for number in range(steps):
+        step()
+        timer.step_ended(number)
+    cuda.synchronize()
+    return max(timer.usual_step_ns() or (time.perf_counter_ns() - began) // steps, 1)
