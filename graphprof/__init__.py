@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from graphprof.api.diff import diff
     from graphprof.api.session import Session, session
     from graphprof.api.switching import no_graphs, register
+    from graphprof.api.tune import tune
     from graphprof.api.twin import twin
     from graphprof.api.verify import verify
     from graphprof.api.watch import Watch, watch
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from graphprof.results.diff import Diff
     from graphprof.results.report import Report
     from graphprof.results.timing import Timing, TimingComparison
+    from graphprof.results.tuning import Tuning
     from graphprof.results.verification import Verification
 
 # Imported on first use, so that a training job does not pay for the analyser nor the CLI for the profiler.
@@ -39,6 +41,7 @@ _HOMES = {
     "Session": "api.session",
     "Timing": "results.timing",
     "TimingComparison": "results.timing",
+    "Tuning": "results.tuning",
     "Verification": "results.verification",
     "Watch": "api.watch",
     "analyze": "api.analyze",
@@ -53,6 +56,7 @@ _HOMES = {
     "no_graphs": "api.switching",
     "register": "api.switching",
     "session": "api.session",
+    "tune": "api.tune",
     "twin": "api.twin",
     "verify": "api.verify",
     "watch": "api.watch",
@@ -85,6 +89,7 @@ _VIEWS.update(
         "html": "html.bench:comparison_body",
         "frames": "tables.bench:COMPARISON_FRAMES",
     },
+    Tuning={"terminal": "terminal.tuning:tuning", "html": "html.tuning:tuning_body", "frames": "tables.tuning:FRAMES"},
     Verification={"terminal": "terminal.verification:verification"},
     Checkup={"terminal": "terminal.doctor:checkup"},
 )
@@ -100,6 +105,7 @@ __all__ = [
     "Session",
     "Timing",
     "TimingComparison",
+    "Tuning",
     "Verification",
     "Watch",
     "__version__",
@@ -114,6 +120,7 @@ __all__ = [
     "no_graphs",
     "register",
     "session",
+    "tune",
     "twin",
     "verify",
     "watch",

@@ -7,7 +7,7 @@ import contextlib
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import FrameType
 
 Handler = Callable[[int, FrameType | None], object]
@@ -21,17 +21,18 @@ class _Terminated(BaseException):
 
 
 @contextlib.contextmanager
-def signals_held(*, interrupt: bool = False) -> Iterator[None]:
+def signals_held(*, interrupt: bool = False) -> Iterator[Collection[int]]:
     """Let the block finish, and only then let the program's own handler, or the default, act on SIGTERM or SIGHUP.
 
-    With `interrupt`, Ctrl-C waits too. Inside `unwinding_on_termination`, that block's choice stands.
+    With `interrupt`, Ctrl-C waits too. Inside `unwinding_on_termination`, that block's choice stands. The block is
+    given the signals received so far, by which a long one can end early.
     """
     wanted = (*TERMINATING, signal.SIGINT) if interrupt else TERMINATING
     numbers = [number for number in wanted if signal.getsignal(number) is not _unwind]
     received: dict[int, FrameType | None] = {}
     try:
         with _handled(numbers, received.__setitem__):
-            yield
+            yield received
     finally:
         for number, frame in received.items():
             # Called, not signalled again: an event loop has already seen the first signal through its wake-up pipe.

@@ -129,9 +129,13 @@ class Bf16(KernelRemedy):
         advice += "" if has_bfloat16 else ", with a GradScaler for training"
         if (self.step.graph.units == Units.HALF).any():  # autocast is on, and something keeps these out of it
             advice += ", or cast their inputs like those of the other products"
-        code = self.for_torch(f'with torch.autocast("cuda", torch.{dtype}):\n    loss = forward(batch)')
+        code = self.for_torch(code_for("cuda", dtype))
         problem = float32_problem(self, self._wide, node)
         return self.words_at(node, problem, f"{advice}. Check your accuracy.", f"In {dtype}", code)
+
+
+def code_for(device: str, dtype: str) -> str:
+    return f'with torch.autocast("{device}", torch.{dtype}):\n    loss = forward(batch)'
 
 
 def _side(place: int, product: Workload) -> float:

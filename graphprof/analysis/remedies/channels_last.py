@@ -68,8 +68,11 @@ class ChannelsLast(KernelRemedy):
             f"Transposes between NCHW and NHWC around convolutions take {self.time_of(self._transposes)}, most of all "
             f"in {self.where(node)}."
         )
-        code = f"model = model.to(memory_format=torch.{form})\nimages = images.contiguous(memory_format=torch.{form})"
-        return self.words_at(node, problem, advice, "Channels-last,", self.for_torch(code))
+        return self.words_at(node, problem, advice, "Channels-last,", self.for_torch(code_for(form)))
+
+
+def code_for(form: str) -> str:
+    return f"model = model.to(memory_format=torch.{form})\nimages = images.contiguous(memory_format=torch.{form})"
 
 
 def _is_one_dimensional(tensors: list[Tensor]) -> bool:

@@ -29,6 +29,8 @@ FUSED_LAUNCH, ENTERING = 1.3, 9.0
 FORWARD_CALL_SHARE, BACKWARD_CALL_SHARE = 0.75, 1.1
 LISTED_OPS = 4  # enough to recognise a chain by
 
+CODE = "forward = torch.compile(forward)"
+
 # ATen's own eager kernels. What a compiler or a library wrote is fused already.
 _EAGER = re.compile(
     r"at::native|^void (\(anonymous namespace\)::)?(\w+_)?(elementwise|reduce|softmax)|cudnn::.*(bn_|batchnorm)"
@@ -150,7 +152,7 @@ class Compile(KernelRemedy):
         advice = f"Compile the model{' with its loss' * (self._passes > 1)}, which makes the first step slow."
         if self._done_too:
             advice += f" That does the work of {' and '.join(remedy.name for remedy in self._done_too)} too."
-        return self.words_at(node, problem, advice, "Compiled,", self.for_torch("forward = torch.compile(forward)"))
+        return self.words_at(node, problem, advice, "Compiled,", self.for_torch(CODE))
 
 
 def _largest(tensors: list[Tensor]) -> float:

@@ -28,7 +28,7 @@ MIN_PLACE_SHARE = 0.5
 MOST_CAPTURED_PYTHON_NS = 1 * MS
 ALL_GRAPHED = 0.98  # of kernel time
 
-_CODE = """stream = torch.cuda.Stream()
+CODE = """stream = torch.cuda.Stream()
 stream.wait_stream(torch.cuda.current_stream())
 with torch.cuda.stream(stream):
     for _ in range(3):  # real steps, in which the libraries set themselves up
@@ -133,7 +133,7 @@ class CudaGraph(Remedy):
         advice += _in_the_way(graphs.blockers)
         if self.nodes.in_optimizer.any():
             advice += " A replay runs no Python, so a learning rate that changes must be a tensor."
-        return advice, self.for_torch(_CODE) if (self.nodes.origins.op >= 0).any() else None
+        return advice, self.for_torch(CODE) if (self.nodes.origins.op >= 0).any() else None
 
 
 class LongerGraph(CudaGraph):

@@ -22,6 +22,10 @@ _FUSED = re.compile("fused", re.IGNORECASE)
 _FOREACH = re.compile("multi_tensor_apply")
 
 
+def code_for(kind: str) -> str:
+    return f"optimizer = torch.optim.{kind}(model.parameters(), **your_options, fused=True)"
+
+
 class FusedOptimizer(KernelRemedy):
     name, cause = "fused_optimizer", "optimizer"
 
@@ -64,6 +68,6 @@ class FusedOptimizer(KernelRemedy):
         problem = (
             f"{self._kind}'s step{at} takes {self.time_of(self._unfused)}, passing over the parameters many times."
         )
-        code = f"optimizer = torch.optim.{self._kind}(model.parameters(), **your_options, fused=True)"
+        code = code_for(self._kind)
         words = self.words_at(node, problem, f"Make {self._kind} with fused=True.", "Fused,", self.for_torch(code))
         return Words(**{**vars(words), "where": f"{self._kind}'s step{at}"})

@@ -37,7 +37,7 @@ _READ = (
     "Keep the value on the GPU (torch.where for a branch, a running tensor for a log) and read it only rarely.",
     "total = total + loss.detach()  # and total.item() once in many steps",
 )
-_VALIDATION = (
+VALIDATION = (
     "It checks a tensor's values, as torch.distributions does with its arguments. "
     "Turn such checks off once the program works.",
     "torch.distributions.Distribution.set_default_validate_args(False)",
@@ -175,7 +175,7 @@ class NoSync(Remedy):
                 found.first.startswith("aten::is_nonzero")
                 and self._waits[np.minimum(checks + 2, len(self.nodes) - 1)].any()
             )
-            return _VALIDATION if is_check else _READ
+            return VALIDATION if is_check else _READ
         if found.first.startswith(_SIZED_BY_DATA):
             return _MASK
         return _DOWNLOAD if direction == Direction.DEVICE_TO_HOST else _ANY

@@ -57,8 +57,12 @@ class Tf32(KernelRemedy):
         advice = "Allow TF32, which keeps 10 of float32's 23 bits inside each product: check your accuracy."
         if self.device.trace.platform == "rocm":
             advice += " Up to torch 2.9, also start the job with HIPBLASLT_ALLOW_TF32=1."
-        code = self.for_torch("\n".join([_CODE, *[_CONVOLUTIONS] * bool(has_convolutions)]))
+        code = self.for_torch(code_for(bool(has_convolutions)))
         return self.words_at(node, float32_problem(self, self._plain, node), advice, "In TF32", code)
+
+
+def code_for(convolutions: bool) -> str:
+    return "\n".join([_CODE, *[_CONVOLUTIONS] * convolutions])
 
 
 def float32_problem(remedy: KernelRemedy, nodes: Mask, worst: int) -> str:

@@ -148,7 +148,7 @@ class GraphTimer(EventTimer):
     def _capture(self, calls: int) -> Any:
         """Not torch.cuda.graph(), which runs the garbage collector and empties the program's memory cache."""
         torch, fn, pool = self._torch, self._fn, self._pool
-        graph, stream = torch.cuda.CUDAGraph(), _capture_stream(torch)
+        graph, stream = torch.cuda.CUDAGraph(), capture_stream(torch)
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             fn()  # libraries set up a workspace for each new stream, which cannot be done in a capture
@@ -161,7 +161,7 @@ class GraphTimer(EventTimer):
                 finally:
                     graph.capture_end()
             except RuntimeError as error:
-                _recover_from_capture(torch, pool)
+                recover_from_capture(torch, pool)
                 cause = str(error.__context__ or error).splitlines()[0]
                 raise GraphprofError(
                     f'the function cannot be captured in a CUDA graph ({cause}). Use mode="events" or mode="cupti"'
@@ -179,7 +179,7 @@ def _holds_tensors(torch: Any, pool: Any) -> bool:
     return any(segment["allocated_size"] for segment in segments if tuple(segment["segment_pool_id"]) == tuple(pool))
 
 
-def _capture_stream(torch: Any) -> Any:
+def capture_stream(torch: Any) -> Any:
     """One for each GPU, since cuBLAS keeps a workspace for every stream that it has seen."""
     device = torch.cuda.current_device()
     if device not in _capture_streams:
@@ -187,7 +187,7 @@ def _capture_stream(torch: Any) -> Any:
     return _capture_streams[device]
 
 
-def _recover_from_capture(torch: Any, pool: Any) -> None:
+def recover_from_capture(torch: Any, pool: Any) -> None:
     """After a failed capture, torch's allocator and random generators still think that it is going on."""
     end = getattr(torch._C, "_cuda_endAllocateToPool", None) or torch._C._cuda_endAllocateCurrentStreamToPool
     with contextlib.suppress(RuntimeError):

@@ -40,7 +40,9 @@ class Error(NamedTuple):
 
 def tolerance(names: Collection[str], has_half: bool) -> Tolerance:
     chosen = [TOLERANCES[name] for name in names if name in TOLERANCES]
-    return Tolerance(*map(max, zip(EXACT, *chosen, *[REORDERED_IN_HALF] * (has_half and bool(chosen)), EXACT, strict=True)))
+    if chosen and has_half:
+        chosen.append(REORDERED_IN_HALF)
+    return Tolerance(*map(max, zip(EXACT, *chosen, strict=True)))
 
 
 class Reference:

@@ -43,7 +43,9 @@ class Feeds:
         """Restoring the holders puts the iterators back in their places."""
         for each in holders:
             if each.holder.may_rewind and any(map(is_stream, each.values)):
-                each.holder.write([self._feed(each.name, value) if is_stream(value) else value for value in each.values])
+                each.holder.write(
+                    [self._feed(each.name, value) if is_stream(value) else value for value in each.values]
+                )
 
     def _feed(self, name: str, source: object) -> Feed:
         return self._feeds.setdefault(id(source), Feed(name, source))

@@ -18,6 +18,10 @@ from graphprof.common.errors import GraphprofError
 from graphprof.switches.undo_log import UndoLog
 
 _READS = ("item", "tolist", "cpu")
+_USES = (
+    "getattr getitem iter len bool float int index round abs neg format str array eq ne lt le gt ge "
+    "add radd sub rsub mul rmul truediv rtruediv pow rpow"
+)
 
 
 class Unsound(Exception):
@@ -34,10 +38,7 @@ class _Unread:
         raise GraphprofError(f"the host uses the value that it reads from the GPU{self.line}, which no graph can hold")
 
 
-for _name in (
-    "getattr getitem iter len bool float int index round abs neg format str array eq ne lt le gt ge "
-    "add radd sub rsub mul rmul truediv rtruediv pow rpow"
-).split():
+for _name in _USES.split():
     setattr(_Unread, f"__{_name}__", _Unread._refuse)
 
 

@@ -13,8 +13,8 @@ from graphprof.switches.undo_log import UndoLog
 # Ranks that keep step by collectives reach one line within a step or two of each other.
 LONGEST_WAIT_S = 10.0
 _POLL_S = 0.02
-_COLLECTIVES = ("allreduce", "allgather", "alltoall", "barrier", "broadcast", "gather", "reduce", "scatter")
-_TRANSFERS = ("send", "recv", "monitored_barrier", "all_gather", "all_to_all")
+# How the names of a process group's methods begin, if they wait for another rank.
+_COLLECTIVES = ("all", "barrier", "broadcast", "gather", "monitored_barrier", "recv", "reduce", "scatter", "send")
 # These start their collectives from C++, where no patch sees them.
 _DISTRIBUTED_CLASSES = {"DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule", "DTensor"}
 
@@ -54,9 +54,10 @@ class Peers:
 
     def forbid_collectives(self, log: UndoLog) -> None:
         """If this rank tunes alone, a collective raises before it is sent."""
-        group = self._torch.distributed.ProcessGroup if self._are_absent else object
-        for name in list(vars(group)):
-            if name.lstrip("_").startswith((*_COLLECTIVES, *_TRANSFERS)):
+        if not self._are_absent:
+            return
+        for name in list(vars(group := self._torch.distributed.ProcessGroup)):
+            if name.removeprefix("_").startswith(_COLLECTIVES):
                 log.replace(group, name, functools.partial(_refuse, f"the collective {name.lstrip('_')}"))
 
     def check(self, parts: Iterable[object]) -> None:

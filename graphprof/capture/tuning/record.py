@@ -68,13 +68,16 @@ def moment(torch: Any, returned: tuple[Any, Any], weights: Mapping[str, Any], ot
 
 
 def samples(torch: Any, values: Mapping[str, Any]) -> Samples:
-    found = {name: _sample(torch, value).cpu() for name, value in values.items()}
-    # numpy has no bfloat16.
-    return {name: (each.float() if each.dtype.itemsize < 4 and each.is_floating_point() else each).numpy() for name, each in found.items()}
+    return {name: _as_array(_sample(torch, value).cpu()) for name, value in values.items()}
+
+
+def _as_array(tensor: Any) -> np.ndarray:
+    """numpy has no bfloat16."""
+    return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
 
 
 def _sample(torch: Any, value: Any) -> Any:
-    tensor = value.detach() if torch.is_tensor(value) else torch.tensor(value, device="cpu")
+    tensor = value.detach() if torch.is_tensor(value) else torch.from_numpy(np.array(value))
     if hasattr(tensor, "to_local"):  # a DTensor: gathering it would be a collective
         tensor = tensor.to_local()
     if tensor.layout != torch.strided or tensor.is_nested:
@@ -89,14 +92,15 @@ def _sample(torch: Any, value: Any) -> Any:
 
 
 def _leaves(torch: Any, value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
-    if torch.is_tensor(value) or isinstance(value, int | float):
+    if torch.is_tensor(value):
         yield path, value
-    elif isinstance(value, np.ndarray | np.generic):
-        yield from [(path, np.ascontiguousarray(value))] * (value.dtype.kind in "biuf")
+    elif isinstance(value, int | float | np.ndarray | np.generic):
+        if np.asarray(value).dtype.kind in "biuf":
+            yield path, value
     elif depth < MOST_DEPTH and not isinstance(value, torch.nn.Module) and not callable(value):
         if isinstance(value, list | tuple):
             if value and all(isinstance(each, int | float) for each in value):  # as from tolist()
-                yield path, np.array(value)
+                yield path, value
                 return
             value = dict(enumerate(value))
         for key, item in (value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).items():

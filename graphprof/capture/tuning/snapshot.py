@@ -124,10 +124,11 @@ class Snapshot:
     def restore_values(self) -> None:
         """Put the numbers back into the memory that each tensor has now, which a captured graph goes on using."""
         cuda.synchronize()
-        parts: list[Any] = [*self._storages.values(), *self._gpu_generators]
-        for each in parts:
+        sources: list[Any] = [*self._storages.values(), *self._gpu_generators]
+        for each in sources:
             each.restore()
-        for each in (*self.tensors, *self._gradients):
+        tensors: list[Any] = [*self.tensors, *self._gradients]
+        for each in tensors:
             each.restore_value()
         cuda.synchronize()
 

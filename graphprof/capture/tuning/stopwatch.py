@@ -23,7 +23,7 @@ CLOCK_TOLERANCE = 0.02  # as for bench()
 
 class Stopwatch:
     def __init__(self, torch: Any, device: str, *, in_lockstep: bool) -> None:
-        """With `in_lockstep`, the number of steps does not depend on their time, so that it is the same on each rank."""
+        """With `in_lockstep`, the number of steps does not depend on their time, so each rank runs as many."""
         self._in_lockstep, self._gauge, self._full_mhz = in_lockstep, None, 0.0
         with contextlib.suppress(GraphprofError):  # only NVIDIA's clock can be read
             self._gauge = Gauge(torch) if device == "cuda" else None

@@ -97,8 +97,9 @@ def _uncompiled(torch: Any) -> contextlib.AbstractContextManager[Any]:
 
 def _is_in_compiled_code() -> bool:
     frames = (frame for frame, _ in traceback.walk_stack(None))
-    # torch.compiler.disable() has a wrapper in the same module, which is `_fn` from the release that renamed this one.
-    return any(frame.f_code.co_name == "compile_wrapper" for frame in frames)
+    wrappers = (frame.f_code for frame in frames if frame.f_globals.get("__name__") == "torch._dynamo.eval_frame")
+    # torch.compile's wrapper has had several names, one of which it shared with that of torch.compiler.disable.
+    return any("cleanups" in code.co_varnames for code in wrappers)
 
 
 def _allocations(torch: Any) -> int:

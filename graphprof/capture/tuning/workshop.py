@@ -43,8 +43,6 @@ class Outcome(NamedTuple):
 @contextlib.contextmanager
 def borrowed(torch: Any, step: Step, peers: Peers) -> Iterator["Workshop"]:
     """However the block ends, the program is then as it was."""
-    if torch.cuda.is_available() and torch.cuda.device_count() and not torch.cuda.is_initialized():
-        torch.cuda.init()  # or a step that is the first to use the GPU would move generators that were not saved
     # What the step needs of the GPU is not known yet, so this copy goes to the host.
     original, log = Snapshot(torch, package_of(step), may_use_gpu=False), UndoLog()
     original.add(step, "step")
@@ -110,9 +108,8 @@ class Workshop:
             for number, each in enumerate(start.tensors):
                 if each.tensor.is_leaf and each.tensor.requires_grad:
                     self._weights[str(number)] = each.tensor
-                elif each.was_written() and id(each.tensor) not in states:
-                    self._others[f"{each.name} (tensor {number})"] = each.tensor
-                elif id(each.tensor) in buffers and "running_" in each.name:  # a batch norm's kernel writes unseen
+                # A batch norm's kernel writes its buffers unseen.
+                elif id(each.tensor) in buffers or (each.was_written() and id(each.tensor) not in states):
                     self._others[f"{each.name} (tensor {number})"] = each.tensor
         rounding = {name: torch.finfo(each.dtype).eps for name, each in self._weights.items()}
         before = record.samples(torch, self._weights)

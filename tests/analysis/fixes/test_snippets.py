@@ -69,7 +69,7 @@ def test_a_distribution_without_its_checks_reads_nothing(monkeypatch):
 
     before = density()
     monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
-    run(no_sync._VALIDATION[1])
+    run(no_sync.VALIDATION[1])
     monkeypatch.setattr(torch.Tensor, "__bool__", None)
     after = density()
     monkeypatch.undo()
@@ -154,7 +154,7 @@ def test_a_graphed_step_learns_from_each_batch():
         return step
 
     plain, (first, *batches) = trainer(), torch.randn(6, 16, 256, device="cuda")
-    graphed = run(cuda_graph._CODE, step=trainer(), fixed_batch=first.clone())["graphed_step"]
+    graphed = run(cuda_graph.CODE, step=trainer(), fixed_batch=first.clone())["graphed_step"]
     same([graphed(batch) for batch in batches], [plain(batch) for batch in [first] * 3 + batches][3:])
 
 

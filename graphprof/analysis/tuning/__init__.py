@@ -1,0 +1,1 @@
+"""What `tune` tries, and what it hands back."""
