@@ -13,7 +13,7 @@ from graphprof.analysis.tuning.edits import edits_left
 from graphprof.analysis.tuning.search import CHANGES_RESULTS, MIN_GAIN, Names, Search
 from graphprof.api.analyze import analyze
 from graphprof.api.bench_options import check_function, number
-from graphprof.api.session import session
+from graphprof.api.session import UNPROFILED_STEPS, WARM_UP_STEPS, session
 from graphprof.capture import cuda
 from graphprof.capture.profiler import presence
 from graphprof.capture.safety import tolerated
@@ -112,13 +112,10 @@ class _Tuner:
         if self._shop.survey.device != "cuda" or not self._has_time(2 * self._timing_s):
             return None
         _show("profiling")
-        recording = session(folder, steps=PROFILED_STEPS, graphs=True, record_shapes=True, with_stack=True)
-        with self._shop.applied(()) as step, recording:
-            for _ in range(CYCLE_STEPS + PROFILED_STEPS):
-                step()
-                recording.step()
+        with self._shop.applied(()) as step:
+            _record(step, folder)
         with tolerated("make a plan, so every remedy was tried", self._notes.append):
-            trace = analyze(recording.paths, what_if=",".join(workshop.NAMES)).traces[0]
+            trace = analyze(folder, what_if=",".join(workshop.NAMES)).traces[0]
             return trace if trace.models else None
         return None
 
@@ -186,6 +183,13 @@ class _Tuner:
             outside_the_graph=self._shop.outside_the_graph,
             has_capturable_optimizer=bool(graph.capturable(survey)),
         )
+
+
+def _record(step: Callable[[], object], folder: str) -> None:
+    with session(folder, steps=PROFILED_STEPS, graphs=True, record_shapes=True, with_stack=True) as recording:
+        for _ in range(UNPROFILED_STEPS + WARM_UP_STEPS + PROFILED_STEPS):
+            step()
+            recording.step()
 
 
 def _notes_on(shop: Workshop) -> list[str]:

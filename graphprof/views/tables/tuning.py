@@ -19,7 +19,7 @@ TRIALS = Table(
     "trials",
     Trial,
     (
-        Column("Remedies", "remedies", Format(", ".join, "name")),
+        Column("Remedies", "remedies", Format(", ".join, "name"), search=lambda trial: ", ".join(trial.remedies)),
         Column("Step", "step_ns", DURATION),
         Column("Peak", "peak_bytes", Format(_memory)),
         Column("Error", "output_error", Format(_error)),

@@ -1,0 +1,213 @@
+"""After tune, a job goes on bit for bit as if it had never run."""
+
+import contextlib
+import functools
+import itertools
+import os
+import queue
+import signal
+import types
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import graphprof
+
+torch = pytest.importorskip("torch")
+from tuned_jobs import Job, frozen, patchable, set_clock  # noqa: E402
+
+from graphprof.capture.tuning import snapshot  # noqa: E402
+
+QUICK = ["bf16", "channels_last", "fused_optimizer"]
+OPTIMIZERS = torch.optim.AdamW, functools.partial(torch.optim.SGD, momentum=0.9), torch.optim.RMSprop
+
+
+def trained(job, steps):
+    for _ in range(steps):
+        job.step()
+    return job.state()
+
+
+def raising_at(call, error):
+    """Its count is one that tune cannot reach, and so does not put back."""
+    tick = functools.partial(next, itertools.count(1))
+
+    def before_each():
+        if tick() == call:
+            raise error
+
+    return before_each
+
+
+@settings(max_examples=8)
+@given(
+    seed=st.integers(0, 99),
+    earlier=st.integers(0, 2),
+    optimizer=st.sampled_from(OPTIMIZERS),
+    call=st.integers(5, 70),
+    error=st.sampled_from([None, KeyboardInterrupt, torch.OutOfMemoryError]),
+)
+def test_training_goes_on_bit_for_bit_however_tune_ends(seed, earlier, optimizer, call, error):
+    twin = Job(seed, optimizer)
+    expected = trained(twin, earlier), trained(twin, 3)
+    job = Job(seed, optimizer)
+    trained(job, earlier)
+    job.before_each, patches = raising_at(error and call, error), patchable()
+    with pytest.MonkeyPatch.context() as monkeypatch, contextlib.suppress(error or ()):
+        set_clock(monkeypatch)
+        graphprof.tune(job.step, remedies=QUICK)
+    job.before_each = lambda: None
+    assert patchable() == patches
+    assert not any(each._forward_hooks or each._forward_pre_hooks for each in job.model.modules())
+    assert (job.state(), trained(job, 3)) == expected
+
+
+def test_ctrl_c_is_raised_and_running_out_of_memory_fails_one_trial(monkeypatch):
+    set_clock(monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        graphprof.tune(Job(before_each=raising_at(26, KeyboardInterrupt)).step, remedies=QUICK)
+    result = graphprof.tune(Job(before_each=raising_at(26, torch.OutOfMemoryError("full"))).step, remedies=QUICK)
+    assert [trial.status for trial in result.trials].count("failed") == 1 and len(result.remedies) == 2
+
+
+def test_a_handler_of_sigterm_sees_the_jobs_own_weights(monkeypatch):
+    set_clock(monkeypatch)
+    job, seen, tick = Job(), [], functools.partial(next, itertools.count())
+    job.before_each = lambda: tick() == 26 and os.kill(os.getpid(), signal.SIGTERM)
+    before, previous = job.state(), signal.signal(signal.SIGTERM, lambda *_: seen.append(job.state()))
+    try:
+        result = graphprof.tune(job.step, remedies=QUICK)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    assert seen == [before] and len(result.trials) == 1
+
+
+def test_tensors_keep_their_memory_and_ties():
+    model = torch.nn.Sequential(torch.nn.Conv2d(2, 2, 3, padding=1), torch.nn.Conv2d(2, 2, 3, padding=1))
+    model[1].weight = weight = model[0].weight
+    optimizer, images = torch.optim.Adam(model.parameters()), torch.randn(1, 2, 4, 4).expand(3, -1, -1, -1)
+
+    def step():
+        optimizer.zero_grad(set_to_none=False)
+        model(images).square().mean().backward()
+        optimizer.step()
+
+    step()
+    tensors = [weight, weight.grad, *optimizer.state[weight].values()]
+    before = frozen(tensors), [each.data_ptr() for each in tensors]
+    graphprof.tune(step, remedies=QUICK)
+    assert all(map(lambda now, old: now is old, [model[1].weight, weight.grad], tensors))
+    assert (frozen(tensors), [each.data_ptr() for each in tensors]) == before
+
+
+def test_a_job_that_only_the_hooks_can_find_is_put_back():
+    job, box = Job(), queue.SimpleQueue()
+    box.put((job.model, job.optimizer, job.scheduler))
+    before, images = job.state(), torch.ones(2, 3, 6, 6).cumsum(2)
+
+    def step():
+        model, optimizer, scheduler = parts = box.get()
+        box.put(parts)
+        optimizer.zero_grad()
+        model(images).square().mean().backward()
+        optimizer.step()
+        scheduler.step()
+
+    result = graphprof.tune(step, remedies=["fused_optimizer"])
+    assert job.state() == before and result.trials[0].status in ("kept", "no_gain")
+
+
+steps_so_far = 0
+
+
+def test_pythons_own_state_is_put_back():
+    class Cursor:
+        __slots__ = ("place",)
+        made = 0
+
+    cursor, options, seen, total, layer = Cursor(), types.SimpleNamespace(), set(), 0.0, torch.nn.Linear(2, 2)
+    cursor.place = 0
+
+    def step():
+        global steps_so_far
+        nonlocal total
+        steps_so_far, cursor.place, Cursor.made = steps_so_far + 1, cursor.place + 1, Cursor.made + 1
+        total += layer(torch.ones(2) * steps_so_far).sum().item()
+        options.last = total
+        seen.add(cursor.place)
+
+    assert graphprof.tune(torch.no_grad()(step), remedies=["bf16"]).trials[0].output_error > 0
+    assert (steps_so_far, cursor.place, Cursor.made, total, vars(options), seen) == (0, 0, 0, 0.0, {}, set())
+
+
+def test_an_iterator_loses_only_four_batches_and_the_result_says_so():
+    layer, batches = torch.nn.Linear(2, 2), (torch.full((2,), float(each)) for each in range(6))
+    original = batches
+    result = graphprof.tune(lambda: layer(next(batches)), remedies=["bf16"])
+    assert result.trials[0].status in ("kept", "no_gain") and "batches gave 4 items" in result.notes[0]
+    assert batches is original and next(batches)[0] == 4
+
+
+def test_what_cannot_be_put_back_is_named(monkeypatch):
+    monkeypatch.setattr(snapshot, "MOST_LOOSE_BYTES", 100)
+    table = torch.zeros(100)
+    with pytest.warns(graphprof.GraphprofWarning, match="could not put back table"):
+        graphprof.tune(lambda: table.add_(1), remedies=[])
+
+
+def test_a_state_that_would_not_fit_is_refused_before_any_step(monkeypatch):
+    monkeypatch.setattr(snapshot, "room_bytes", lambda: 100)
+    job = Job(before_each=pytest.fail)
+    with pytest.raises(graphprof.GraphprofError, match="host memory"):
+        graphprof.tune(job.step)
+
+
+def test_settings_that_the_step_sets_are_put_back():
+    def step():
+        torch.set_float32_matmul_precision("medium")
+        torch.backends.cudnn.benchmark = True
+        return torch.ones(2)
+
+    def read():
+        matmuls = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+        return patchable(), torch.backends.cudnn.benchmark, [each.fp32_precision for each in matmuls]
+
+    before = read()
+    graphprof.tune(step, remedies=[])
+    assert read() == before
+
+
+@pytest.mark.slow
+def test_compiling_leaves_no_code_behind_and_spares_the_programs_own(monkeypatch):
+    from torch._dynamo.eval_frame import _debug_get_cache_entry_list as entries
+
+    class Broken(torch.nn.Linear):
+        def forward(self, x):
+            x = torch.nn.functional.dropout(super().forward(x), 0.5).relu()
+            torch._dynamo.graph_break()
+            return x + 1
+
+    def own(x):
+        return x * 2
+
+    set_clock(monkeypatch)
+    monkeypatch.setattr(
+        torch, "compile", lambda function, options=None, real=torch.compile: real(function, backend="eager")
+    )
+    model, x = Broken(4, 4), torch.compile(own)(torch.ones(4))
+    patches = patchable()
+    assert graphprof.tune(lambda: model(x), remedies=["compile"]).remedies == ("compile",)
+    assert (len(entries(own.__code__)), len(entries(Broken.forward.__code__))) == (1, 0)
+    assert "forward" not in vars(model) and patchable() == patches
+
+
+@pytest.mark.slow
+def test_a_compiled_step_is_not_compiled_again_nor_with_the_hooks_in_it():
+    graphs, model, x = [], torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)), torch.ones(4)
+    backend = lambda graph, inputs, count=functools.partial(list.append, graphs): count(1) or graph  # noqa: E731
+    forward = torch.compile(lambda: model(x).sum(), backend=backend, fullgraph=True)
+    result = graphprof.tune(forward, remedies=["compile"])
+    assert result.notes == ("compile was not tried: the step is compiled already.",)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert forward() == model(x).sum()
