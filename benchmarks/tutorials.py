@@ -1,7 +1,7 @@
 """Ordinary programs, written as tutorials write them, with nothing planted.
 
-Each is a function of the set of remedies that are on, and returns its step. Here `sdpa` is fused_attention and `graphs` is
-cuda_graph.
+Each is a function of the set of remedies that are on, and returns its step. Here `sdpa` is fused_attention and
+`graphs` is cuda_graph.
 """
 
 import contextlib

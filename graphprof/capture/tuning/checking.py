@@ -26,6 +26,8 @@ TOLERANCES = {"tf32": REORDERED, "channels_last": REORDERED, "compile": REORDERE
 NOISE_MARGIN = 3
 # If two untouched runs differ by more, the step has an input that was not put back, and a fault would pass for noise.
 MOST_NOISE = Tolerance(0.01, 0.1, 0.3)
+# Added to the relative change of a buffer, since a running mean that has settled changes by less than its rounding.
+LEAST_CHANGE = 0.1
 
 
 class Run(NamedTuple):
@@ -47,13 +49,16 @@ def tolerance(names: Collection[str], has_half: bool) -> Tolerance:
 
 class Reference:
     def __init__(self, start: Samples, rounding: Mapping[str, float], run: Run, again: Run) -> None:
-        """`start` has the weights before the runs, and `rounding` the relative size of each one's last digit."""
+        """`start` has the tensors before the runs, and `rounding` the relative size of each one's last digit."""
         self._start, self._rounding, self._run = start, rounding, run
+        self._trains = bool(run.first.gradients) or any(
+            not np.array_equal(each, start[name]) for name, each in run.first.weights.items()
+        )
         self._noise = self._errors(again)
 
     def why_unusable(self) -> str | None:
         first = self._run.first
-        if not (first.outputs or first.gradients or first.others or self._has_learnt(first)):
+        if not (first.outputs or first.others or self._trains):
             return "the step calls no module, returns no number and writes no tensor that is seen. Return its result"
         if bad := next((name for name, each in first.outputs.items() if np.isnan(each).any()), None):
             return f"{bad} is NaN with no remedy on"
@@ -65,7 +70,7 @@ class Reference:
     def judge(self, run: Run, allowed: Tolerance) -> tuple[float, str | None]:
         """The error of the first step's outputs, and what is wrong with the run, if anything."""
         errors = self._errors(run)
-        if not self._run.first.gradients and not self._has_learnt(self._run.first):  # then what it writes is output
+        if not self._trains:  # then what it writes is output
             allowed = allowed._replace(update=allowed.outputs)
             errors = max(errors[:2]), *errors[1:]
         for error, most, noise in zip(errors, allowed, self._noise, strict=True):
@@ -74,15 +79,12 @@ class Reference:
                 return errors[0].size, f"{error.where} differs {by}"
         return errors[0].size, None
 
-    def _has_learnt(self, moment: Moment) -> bool:
-        return any(not np.array_equal(each, self._start[name]) for name, each in moment.weights.items())
-
     def _errors(self, run: Run) -> tuple[Error, ...]:
         (first, last), (true_first, true_last) = run, self._run
         update = (
             Error(self._update_error(first.weights, true_first.weights), "the update of the weights"),
             Error(_joint_error(first.gradients, true_first.gradients), "the gradient"),
-            _worst(first.others, true_first.others),
+            _worst(first.others, true_first.others, self._start if self._trains else None),
         )
         later = (
             Error(_joint_error(last.outputs, true_last.outputs), "a later step's output"),
@@ -100,10 +102,15 @@ class Reference:
         return _joint_error(beyond, moved)
 
 
-def _worst(got: Samples, true: Samples) -> Error:
+def _worst(got: Samples, true: Samples, start: Samples | None = None) -> Error:
+    """With `start`, each error is against the tensor's change since then."""
     if odd := sorted(got.keys() ^ true.keys()):
         return Error(math.inf, odd[0])
-    return max((Error(_error(got[name], each), name) for name, each in true.items()), default=Error(0.0, ""))
+    errors = [Error(0.0, "")]
+    for name, each in true.items():
+        change = min(_error(start[name], each) + LEAST_CHANGE, 1) if start else 1
+        errors.append(Error(_error(got[name], each) / change, name))
+    return max(errors)
 
 
 def _joint_error(got: Samples, true: Samples) -> float:

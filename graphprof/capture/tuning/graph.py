@@ -52,6 +52,7 @@ class Graph:
         self._torch, self._is_rehearsal = torch, True
         self._uploads: list[tuple[Any, Any]] = []  # each source, and the fixed tensor on the GPU that it goes to
         self._uploaded = 0
+        self._broken_pool: Any = None
         self._reads: list[_Unread] = []
         self.outside: dict[str, None] = {}  # what was moved out of the graph, in words
         for optimizer in capturable(survey):
@@ -91,6 +92,7 @@ class Graph:
                 self._graph.capture_end()
             except RuntimeError:
                 recover_from_capture(self._torch, pool)
+                self._broken_pool = pool
             raise
         return result
 
@@ -98,6 +100,12 @@ class Graph:
         self._torch.cuda.synchronize()
         self._result, self._reads, self._uploads = None, [], []
         del self._graph
+        if self._broken_pool is not None:  # some releases of torch never free the memory of a capture that broke
+            cuda = self._torch.cuda
+            cuda.empty_cache()
+            if any(tuple(each["segment_pool_id"]) == tuple(self._broken_pool) for each in cuda.memory_snapshot()):
+                with contextlib.suppress(RuntimeError):
+                    self._torch._C._cuda_releasePool(cuda.current_device(), self._broken_pool)
 
     @contextlib.contextmanager
     def _intercepted(self) -> Iterator[None]:

@@ -133,8 +133,8 @@ class Reach:
             may_rewind = True
         elif self._is_own(kind.__module__) or kind.__name__ in _NAMESPACES:
             may_rewind = not any(map(_is_live, attributes.values()))
-        elif is_stream(value) or hops >= MOST_FOREIGN_HOPS:
-            return
+        elif is_stream(value) or hops >= MOST_FOREIGN_HOPS or kind.__module__.startswith("torch._"):
+            return  # the last is the compiler, whose caches hold tensors too
         else:  # a library's object that holds tensors, such as a cache or an average, is part of the model
             may_rewind = any(map(self._has_tensor, attributes.values())) and not any(map(_is_live, attributes.values()))
         hops = 0 if may_rewind else hops + 1

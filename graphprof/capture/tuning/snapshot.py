@@ -147,8 +147,9 @@ class Snapshot:
 
     def not_restored(self) -> list[str]:
         """The names of what has changed and cannot be put back."""
-        names = [each.name for each in self._unsaved if each.was_written()]
-        return names + [each.name for each in self.holders if not each.holder.may_rewind and each.has_changed()]
+        foreign = [each.name for each in self.holders if not each.holder.may_rewind and each.has_changed()]
+        public = [name for name in foreign if "._" not in name]  # a library's private attribute is mostly a cache
+        return [each.name for each in self._unsaved if each.was_written()] + public
 
 
 def _key(storage: Any) -> tuple[Any, int]:

@@ -19,6 +19,7 @@ FEWEST_STEPS = 4
 BURSTS = 5
 ENOUGH_S = 0.4  # a slow step gets fewer bursts, since it varies less
 CLOCK_TOLERANCE = 0.02  # as for bench()
+SETTLED_READINGS = 5  # the last tenth of a whole rest
 
 
 class Stopwatch:
@@ -38,19 +39,18 @@ class Stopwatch:
         return statistics.median_low(times)
 
     def _rest(self) -> None:
-        """Until the clock is the best seen. The first time there is none to go by, so the rest is a whole one."""
+        """Until the clock is back. The first rest is a whole one, and shows what the full clock is."""
         cuda.synchronize()
-        if self._gauge is None:
-            return
-        is_first, deadline = not self._full_mhz, time.perf_counter() + pacing.RECOVERY_S
-        while time.perf_counter() < deadline:
+        deadline, readings = time.perf_counter() + pacing.RECOVERY_S, []
+        while self._gauge is not None and time.perf_counter() < deadline:
             self._gauge.reserve(1)
             self._gauge.queue()
-            [mhz] = self._gauge.collect()
-            self._full_mhz = max(self._full_mhz, mhz)
-            if not is_first and mhz >= (1 - CLOCK_TOLERANCE) * self._full_mhz:
+            readings += self._gauge.collect()
+            if self._full_mhz and readings[-1] >= (1 - CLOCK_TOLERANCE) * self._full_mhz:
                 return
             time.sleep(pacing.POLL_S)
+        if readings:  # not the highest reading, which may stray. A GPU that stays hot sets a new level
+            self._full_mhz = statistics.median(readings[-SETTLED_READINGS:])
 
 
 def _burst_ns(step: Step, steps: int) -> int:

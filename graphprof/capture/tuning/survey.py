@@ -6,6 +6,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 from graphprof.capture.safety import uncompiled
@@ -42,6 +43,7 @@ def surveyed(torch: Any, meet: Callable[[Any], None]) -> Iterator[Survey]:
     survey, log, thread = Survey(), UndoLog(), threading.get_ident()
     met: dict[int, Any] = {}
     called: dict[int, Any] = {}
+    call_code = torch.nn.Module._call_impl.__code__
 
     def is_new(part: Any) -> bool:
         if id(part) in met or threading.get_ident() != thread:
@@ -52,8 +54,10 @@ def surveyed(torch: Any, meet: Callable[[Any], None]) -> Iterator[Survey]:
 
     def before_forward(module: Any, inputs: Any) -> None:
         if is_new(module):
-            is_inside = _is_in_compiled_code()
-            survey.is_compiled |= is_inside or module._compiled_call_impl is not None
+            frames = [frame for frame, _ in traceback.walk_stack(None)]
+            is_compiled = any(map(_is_compiles_wrapper, frames))
+            is_inside = is_compiled or sum(frame.f_code is call_code for frame in frames) > 1
+            survey.is_compiled |= is_compiled or module._compiled_call_impl is not None
             survey.has_autocast |= any(map(torch.is_autocast_enabled, ("cpu", "cuda")))
             called.update({} if is_inside else {id(module): module})
 
@@ -82,6 +86,7 @@ def surveyed(torch: Any, meet: Callable[[Any], None]) -> Iterator[Survey]:
             yield survey
     finally:
         log.undo()
+    # A checkpointed layer is called again from the backward pass, with no module around it.
     inner = {id(each) for module in called.values() for each in module.modules() if each is not module}
     survey.tops = [module for key, module in called.items() if key not in inner]
     if _allocations(torch) != allocations or any(each.is_cuda for each in survey.weights):
@@ -95,11 +100,9 @@ def _uncompiled(torch: Any) -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext()
 
 
-def _is_in_compiled_code() -> bool:
-    frames = (frame for frame, _ in traceback.walk_stack(None))
-    wrappers = (frame.f_code for frame in frames if frame.f_globals.get("__name__") == "torch._dynamo.eval_frame")
-    # torch.compile's wrapper has had several names, one of which it shared with that of torch.compiler.disable.
-    return any("cleanups" in code.co_varnames for code in wrappers)
+def _is_compiles_wrapper(frame: FrameType) -> bool:
+    """It has had several names, one of which it shared with the wrapper of torch.compiler.disable."""
+    return frame.f_globals.get("__name__") == "torch._dynamo.eval_frame" and "cleanups" in frame.f_code.co_varnames
 
 
 def _allocations(torch: Any) -> int:

@@ -112,7 +112,7 @@ class Workshop:
                 elif id(each.tensor) in buffers or (each.was_written() and id(each.tensor) not in states):
                     self._others[f"{each.name} (tensor {number})"] = each.tensor
         rounding = {name: torch.finfo(each.dtype).eps for name, each in self._weights.items()}
-        before = record.samples(torch, self._weights)
+        before = record.samples(torch, self._weights | self._others)
         self._reference = checking.Reference(before, rounding, self._run(()), self._run(()))
         self.why_unchecked = next(filter(None, self._peers.gather(self._reference.why_unusable())), None)
 
@@ -213,8 +213,8 @@ class Workshop:
                 self.outside_the_graph = tuple(captured.outside)
                 self._start.restore_values()
             yield step
-        except BaseException as error:
-            traceback.clear_frames(error.__traceback__)  # after running out of memory, they hold all of it
+        except (torch.cuda.OutOfMemoryError, MemoryError) as error:
+            traceback.clear_frames(error.__traceback__)  # they hold the memory that restoring needs
             raise
         finally:
             with uninterrupted():

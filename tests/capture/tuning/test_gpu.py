@@ -106,6 +106,10 @@ def test_a_graph_that_would_not_do_what_the_step_does_is_refused(deterministic, 
     trial = next(each for each in result.trials if "cuda_graph" in each.remedies)
     assert trial.status == status and reason in trial.reason, result
     assert "fused_optimizer" in result.remedies and "cuda_graph" not in result.remedies, result
+    torch.cuda.empty_cache()
+    assert not [
+        each for each in torch.cuda.memory_snapshot() if any(each["segment_pool_id"]) and not each["active_size"]
+    ]
     assert after_three_steps(loop) == expected
 
 

@@ -204,9 +204,8 @@ def test_compiling_leaves_no_code_behind_and_spares_the_programs_own(monkeypatch
 
 @pytest.mark.slow
 def test_a_compiled_step_is_not_compiled_again_nor_with_the_hooks_in_it():
-    graphs, model, x = [], torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)), torch.ones(4)
-    backend = lambda graph, inputs, count=functools.partial(list.append, graphs): count(1) or graph  # noqa: E731
-    forward = torch.compile(lambda: model(x).sum(), backend=backend, fullgraph=True)
+    model, x = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)), torch.ones(4)
+    forward = torch.compile(lambda: model(x).sum(), backend="eager", fullgraph=True)
     result = graphprof.tune(forward, remedies=["compile"])
     assert result.notes == ("compile was not tried: the step is compiled already.",)
     with torch.compiler.set_stance("fail_on_recompile"):

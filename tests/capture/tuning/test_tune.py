@@ -84,9 +84,7 @@ def not_a_number(torch, survey, log, step):
 @pytest.mark.parametrize("fault", [scaled_output, scaled_gradient, skipped_update, frozen_statistics, not_a_number])
 def test_a_remedy_that_computes_the_wrong_thing_is_refused(monkeypatch, fault, name):
     monkeypatch.setitem(changes.CHANGES, name, changes.CHANGES[name]._replace(apply=fault))
-    job = Job()
-    job.model[1].momentum = 0.9
-    result = graphprof.tune(job.step, remedies=[name])
+    result = graphprof.tune(Job().step, remedies=[name])
     assert statuses(result) == {(name,): "wrong"} and " differs " in result.trials[0].reason
     assert (result.remedies, result.code, result.step_after_ns) == ((), "", result.step_before_ns)
 
