@@ -24,7 +24,7 @@ from graphprof.capture.tuning.peers import Peers
 from graphprof.capture.tuning.workshop import Outcome, Workshop
 from graphprof.common.errors import GraphprofError
 from graphprof.common.signals import signals_held
-from graphprof.common.units import count, duration
+from graphprof.common.units import SECOND, count, duration
 from graphprof.results.report import TraceReport
 from graphprof.results.tuning import Edit, Trial, Tuning
 from graphprof.switches import live
@@ -83,8 +83,11 @@ class _Tuner:
         _show(f"{duration(self._before.step_ns or 0)} as it is")
 
     def run(self, named: set[str] | None, exact: bool, folder: str) -> Tuning:
+        has_time = self._has_time(workshop.STUDY_STEPS * (self._before.step_ns or 0) / SECOND + self._timing_s)
+        why_none = self._shop.study() if has_time else "the budget is too short for this step"
+        self._notes += [f"No remedy was tried: {why_none}."] * bool(why_none)
         trace = self._profile(folder)
-        candidates, planned = self._peers.gather(self._choose(named, exact, trace))[0]
+        candidates, planned = ([], []) if why_none else self._peers.gather(self._choose(named, exact, trace))[0]
         needs = {"cuda_graph": "no_sync"} if "no_sync" in candidates else {}
         best = self._confirmed(Search(self._before.step_ns or 0, self._measure, needs).run(candidates, planned))
         after = self._outcomes.get(best, self._before)
@@ -138,8 +141,6 @@ class _Tuner:
         return all(self._peers.gather(seconds < self._seconds_left()))
 
     def _measure(self, names: Names) -> int | None:
-        if self._shop.why_unchecked:
-            return None
         compiles = "compile" in names and not self._shop.compiler.has_compiled(names)
         expected_s = self._longest_s.get(compiles, FIRST_COMPILE_S * compiles + 2 * self._timing_s)
         if not self._has_time(expected_s + 2 * self._timing_s):  # the best is timed again at the end
@@ -193,14 +194,12 @@ def _record(step: Callable[[], object], folder: str) -> None:
 
 
 def _notes_on(shop: Workshop) -> list[str]:
-    notes = [f"No remedy was tried, since none could be checked: {shop.why_unchecked}."] * bool(shop.why_unchecked)
-    for feed in shop.feeds.used:
-        notes.append(
-            f"The iterator {feed.feed_name} gave {count(len(feed.items), 'item')}, which cannot be put back. They were "
-            f"used over and over, so the times leave out the wait for them, {duration(feed.waited_ns / CYCLE_STEPS)} "
-            "a step."
-        )
-    return notes
+    return [
+        f"The iterator {feed.feed_name} gave {count(len(feed.items), 'item')}, which cannot be put back. They were "
+        f"used over and over, so the times leave out the wait for them, {duration(feed.waited_ns / CYCLE_STEPS)} "
+        "a step."
+        for feed in shop.feeds.used
+    ]
 
 
 def _trial(names: Names, outcome: Outcome, is_best: bool) -> Trial:

@@ -49,7 +49,7 @@ def capturable(survey: Survey) -> list[Any]:
 class Graph:
     def __init__(self, torch: Any, survey: Survey, log: UndoLog, step: Step) -> None:
         """Runs the step twice, and then captures it. Undoing `log` frees the graph."""
-        self._torch, self._is_rehearsal = torch, True
+        self._torch, self._log, self._is_rehearsal = torch, log, True
         self._uploads: list[tuple[Any, Any]] = []  # each source, and the fixed tensor on the GPU that it goes to
         self._uploaded = 0
         self._broken_pool: Any = None
@@ -110,6 +110,7 @@ class Graph:
     @contextlib.contextmanager
     def _intercepted(self) -> Iterator[None]:
         torch, log = self._torch, UndoLog()
+        self._log.defer(log.undo)
         try:
             log.defer(functools.partial(torch.cuda.set_sync_debug_mode, torch.cuda.get_sync_debug_mode()))
             torch.cuda.set_sync_debug_mode("error")

@@ -36,11 +36,12 @@ class Survey:
 
 
 @contextlib.contextmanager
-def surveyed(torch: Any, meet: Callable[[Any], None]) -> Iterator[Survey]:
+def surveyed(torch: Any, meet: Callable[[Any], None], outer: UndoLog) -> Iterator[Survey]:
     """`meet` is given each module, optimizer, scheduler and scaler before it first acts."""
     from torch.optim.optimizer import register_optimizer_step_pre_hook
 
     survey, log, thread = Survey(), UndoLog(), threading.get_ident()
+    outer.defer(log.undo)
     met: dict[int, Any] = {}
     called: dict[int, Any] = {}
     call_code = torch.nn.Module._call_impl.__code__

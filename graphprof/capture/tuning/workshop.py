@@ -26,6 +26,7 @@ from graphprof.common.warn import warn
 from graphprof.switches.undo_log import UndoLog
 
 NAMES = (*CHANGES, "compile", "cuda_graph")
+STUDY_STEPS = 3 * CYCLE_STEPS  # one run for the side effects, and two for the results and their noise
 LISTED_NAMES = 3  # enough to find the rest by
 LONGEST_REASON = 300  # characters; a compiler's error runs to pages
 
@@ -63,7 +64,7 @@ def borrowed(torch: Any, step: Step, peers: Peers) -> Iterator["Workshop"]:
 
 class Workshop:
     def __init__(self, torch: Any, step: Step, peers: Peers, original: Snapshot, log: UndoLog) -> None:
-        self._torch, self._peers, self.feeds = torch, peers, Feeds(step)
+        self._torch, self._peers, self._undo_log, self.feeds = torch, peers, log, Feeds(step)
         self.feeds.stand_in(original.holders)
         parts: list[Any] = []
 
@@ -72,7 +73,7 @@ class Workshop:
             original.add(part, type(part).__name__)
             parts.append(part)
 
-        with surveyed(torch, meet) as self.survey:
+        with surveyed(torch, meet, log) as self.survey:
             for _ in range(CYCLE_STEPS):
                 self.feeds.step()
         # Trials start here, where the optimizer has its state and the step's need of memory is known.
@@ -85,16 +86,13 @@ class Workshop:
         self.compiler = compiler.Compiler(torch, self.survey, log)
         self._stopwatch = Stopwatch(torch, self.survey.device, in_lockstep=peers.are_together)
         self.outside_the_graph: tuple[str, ...] = ()
-        self._study()
 
-    def _study(self) -> None:
-        """Learn what the step does besides its work on the GPU, and what it computes."""
+    def study(self) -> str | None:
+        """Learn what the step computes and what else it does. Returns why no trial could be checked, if so."""
         torch, start = self._torch, self._start
         counts = [each.get("step") for optimizer in graph.capturable(self.survey) for each in optimizer.state.values()]
         self.side_effects = [f"draws from the iterator {feed.feed_name}" for feed in self.feeds.used]
         self.outside_calls: list[str] = []
-        with self.applied(()) as step:
-            step()  # the program's own compiled code has not run yet
         with self.applied(()) as step:
             for _ in range(CYCLE_STEPS):
                 with outside_calls() as calls:
@@ -114,7 +112,7 @@ class Workshop:
         rounding = {name: torch.finfo(each.dtype).eps for name, each in self._weights.items()}
         before = record.samples(torch, self._weights | self._others)
         self._reference = checking.Reference(before, rounding, self._run(()), self._run(()))
-        self.why_unchecked = next(filter(None, self._peers.gather(self._reference.why_unusable())), None)
+        return next(filter(None, self._peers.gather(self._reference.why_unusable())), None)
 
     def why_not(self, name: str) -> str | None:
         """A clause that says why this remedy cannot be put on this step."""
@@ -193,6 +191,7 @@ class Workshop:
     ) -> Iterator[Step]:
         """The step with these remedies on. With `when_warm`, it first runs once, and then that is called."""
         torch, survey, log, step = self._torch, self.survey, UndoLog(), self.feeds.step
+        self._undo_log.defer(log.undo)  # Ctrl-C can strike between this block's end and its clean-up
         self.feeds.rewind()
         try:
             for name, change in CHANGES.items():

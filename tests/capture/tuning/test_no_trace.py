@@ -66,15 +66,15 @@ def test_training_goes_on_bit_for_bit_however_tune_ends(seed, earlier, optimizer
 def test_ctrl_c_is_raised_and_running_out_of_memory_fails_one_trial(monkeypatch):
     set_clock(monkeypatch)
     with pytest.raises(KeyboardInterrupt):
-        graphprof.tune(Job(before_each=raising_at(26, KeyboardInterrupt)).step, remedies=QUICK)
-    result = graphprof.tune(Job(before_each=raising_at(26, torch.OutOfMemoryError("full"))).step, remedies=QUICK)
+        graphprof.tune(Job(before_each=raising_at(25, KeyboardInterrupt)).step, remedies=QUICK)
+    result = graphprof.tune(Job(before_each=raising_at(25, torch.OutOfMemoryError("full"))).step, remedies=QUICK)
     assert [trial.status for trial in result.trials].count("failed") == 1 and len(result.remedies) == 2
 
 
 def test_a_handler_of_sigterm_sees_the_jobs_own_weights(monkeypatch):
     set_clock(monkeypatch)
     job, seen, tick = Job(), [], functools.partial(next, itertools.count())
-    job.before_each = lambda: tick() == 26 and os.kill(os.getpid(), signal.SIGTERM)
+    job.before_each = lambda: tick() == 25 and os.kill(os.getpid(), signal.SIGTERM)
     before, previous = job.state(), signal.signal(signal.SIGTERM, lambda *_: seen.append(job.state()))
     try:
         result = graphprof.tune(job.step, remedies=QUICK)

@@ -132,6 +132,11 @@ def test_the_best_so_far_is_returned_when_the_budget_ends(monkeypatch):
     assert len(result.trials) == 2 and result.remedies == ("bf16",) and "no time" in result.notes[0]
 
 
+def test_with_no_time_for_a_trial_the_step_is_only_timed():
+    result = graphprof.tune(Job().step, budget_s=1e-6)
+    assert result.trials == () and result.notes == ("No remedy was tried: the budget is too short for this step.",)
+
+
 def test_mistakes_are_told_before_the_step_runs(tmp_path):
     for options, error in [({"remedies": ["bf17"]}, graphprof.GraphprofError), ({"budget_s": 0}, ValueError)]:
         with pytest.raises(error):
@@ -155,6 +160,7 @@ def test_the_effects_that_a_graph_would_skip_are_seen(tmp_path):
             return layer(x)
 
         with workshop.borrowed(torch, step, Peers(torch)) as shop:
+            shop.study()
             return " ".join(shop.side_effects + shop.outside_calls)
 
     assert effects(lambda: None) == ""
