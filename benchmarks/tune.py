@@ -1,11 +1,10 @@
 """graphprof.tune on the programs of tutorials.py, and on three of programs.py that it was not developed on.
 
-python benchmarks/tune.py tune FILE [PROGRAM...]    tunes each with no edit, and saves the results in FILE
-python benchmarks/tune.py edit FILE [PROGRAM...]    times each with its kept remedies and listed edits written in,
-                                                    beside the best set that is known for it
+python benchmarks/tune.py FILE [PROGRAM...]    saves the results in FILE, and exits 1 if a target is missed
 
+Each tutorial is then built with its kept remedies and listed edits written in, and timed beside its best known set.
 It needs a CUDA GPU with 80 GB, torchvision, timm and transformers. Compiling takes most of the time, so each program
-has a process. While one is timed or profiled, the others are stopped, so each takes longer than it would alone.
+has a process. They take turns on the GPU, so each takes longer than it would alone.
 """
 
 import argparse
@@ -59,80 +58,102 @@ def signal_groups(leaders, number):
             os.killpg(leader, number)
 
 
-def alone(function, lock, leaders):
-    @functools.wraps(function)
-    def run(*args, **kwargs):
-        with lock:
-            others = [each for each in leaders if each not in (0, os.getpid())]
-            try:
-                signal_groups(others, signal.SIGSTOP)
-                return function(*args, **kwargs)
-            finally:
-                signal_groups(others, signal.SIGCONT)
+class Turns:
+    """While one process measures, the others are stopped, but for those that only import or compile."""
 
-    return run
+    def __init__(self, lock, leaders, place):
+        self.lock, self.leaders, self.place, self.is_measuring = lock, leaders, place, False
+
+    def use_gpu(self, uses):
+        if not uses:
+            self.leaders[self.place] = 0
+        elif not self.is_measuring:
+            with self.lock:
+                self.leaders[self.place] = os.getpid()
+
+    def alone(self, function):
+        @functools.wraps(function)
+        def run(*args):
+            with self.lock:
+                others, self.is_measuring = [each for each in self.leaders if each not in (0, os.getpid())], True
+                try:
+                    signal_groups(others, signal.SIGSTOP)
+                    return function(*args)
+                finally:
+                    signal_groups(others, signal.SIGCONT)
+                    self.is_measuring = False
+
+        return run
 
 
-def tune(name, options, exclusive):
+def share_the_gpu(turns):
     import torch
+    from torch._dynamo import callback_handler
 
     from graphprof.api import tune as api
     from graphprof.capture.tuning.stopwatch import Stopwatch
     from graphprof.capture.tuning.workshop import Workshop
 
-    began, attempt = time.monotonic(), Workshop.attempt
-
-    def attempt_and_free(*args):  # the programs share the GPU's memory
+    def attempt_and_free(*args, attempt=Workshop.attempt):
         outcome = attempt(*args)
         torch.cuda.empty_cache()
         return outcome
 
-    api._show = lambda text: print(f"{name} {time.monotonic() - began:.0f} s: {text}", flush=True)
-    Workshop.attempt, Stopwatch.step_ns, api._record = (
-        attempt_and_free,
-        *map(exclusive, (Stopwatch.step_ns, api._record)),
-    )
-    logging.basicConfig(format=f"{name}: %(message)s", stream=sys.stdout)
-    logging.getLogger("graphprof.tune").setLevel(logging.DEBUG)
-    step = build(name)
-    began = time.monotonic()
-    result = graphprof.tune(step, budget_s=options.budget)
-    print(f"\n== {name}\n{result}\n", flush=True)
-    return result.to_dict() | {"seconds": time.monotonic() - began}
+    Workshop.attempt = attempt_and_free
+    Stopwatch.step_ns, api._record = turns.alone(Stopwatch.step_ns), turns.alone(api._record)
+    callback_handler.register_start_callback(lambda why: "AUTOTUNING" in str(why) or turns.use_gpu(False))
+    callback_handler.register_end_callback(lambda why: "AUTOTUNING" in str(why) or turns.use_gpu(True))
 
 
-def edit(job, options, exclusive):
+def written_in_ns(name, remedies, stopwatch):
     import torch
 
-    from graphprof.capture.tuning.stopwatch import Stopwatch
-
-    name, remedies = job
+    torch.set_float32_matmul_precision("highest")
     step = build(name, remedies)
     for _ in range(3):
         step()
     torch.cuda.empty_cache()
-    step_ns = exclusive(Stopwatch(torch, "cuda", in_lockstep=False).step_ns)(step)
-    print(f"{name} with {', '.join(remedies)}: {step_ns / 1e6:.3f} ms", flush=True)
+    step_ns = stopwatch.step_ns(step)
+    print(f"{name} written with {', '.join(sorted(remedies))}: {step_ns / 1e6:.3f} ms", flush=True)
     return step_ns
 
 
-def work(function, job, options, lock, leaders, place, results):
+def work(name, budget_s, turns, results):
+    import torch
+
+    from graphprof.api import tune as api
+    from graphprof.capture.tuning.stopwatch import Stopwatch
+
     os.setpgrp()  # so that its compiler's workers are stopped with it
-    leaders[place] = os.getpid()
-    exclusive = functools.partial(alone, lock=lock, leaders=leaders) if options.quiet_gpu else lambda function: function
-    results[job] = function(job, options, exclusive)
+    share_the_gpu(turns)
+    logging.basicConfig(format=f"{name}: %(message)s", stream=sys.stdout)
+    logging.getLogger("graphprof.tune").setLevel(logging.DEBUG)
+    step = build(name)
+    turns.use_gpu(True)
+    began = time.monotonic()
+    api._show = lambda text: print(f"{name} {time.monotonic() - began:.0f} s: {text}", flush=True)
+    result = graphprof.tune(step, budget_s=budget_s)
+    print(f"\n== {name}\n{result}\n", flush=True)
+    results[name] = result.to_dict() | {"seconds": time.monotonic() - began}
+    del step
+    if name in BEST:
+        edited, best = {*result.remedies, *(each.remedy for each in result.plan)}, set(BEST[name].split())
+        stopwatch = Stopwatch(torch, "cuda", in_lockstep=False)
+        results[name] |= {"edited_ns": (edited_ns := written_in_ns(name, edited, stopwatch))}
+        results[name] |= {"best_ns": edited_ns if best == edited else written_in_ns(name, best, stopwatch)}
+    turns.use_gpu(False)
 
 
-def side_by_side(function, jobs, options):
-    """The results of the jobs that ended in time."""
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+def side_by_side(names, budget_s, limit_s):
+    """What the programs had found when they ended, or when the time did."""
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "3")
     os.environ.setdefault("OMP_NUM_THREADS", "4")
-    context, deadline = multiprocessing.get_context("spawn"), time.monotonic() + options.limit
+    context, deadline = multiprocessing.get_context("spawn"), time.monotonic() + limit_s
     with context.Manager() as manager:
-        results, lock, leaders = manager.dict(), context.Lock(), context.RawArray("i", len(jobs))
+        results, lock, leaders = manager.dict(), context.Lock(), context.RawArray("i", len(names))
         workers = [
-            context.Process(target=work, args=(function, job, options, lock, leaders, place, results))
-            for place, job in enumerate(jobs)
+            context.Process(target=work, args=(name, budget_s, Turns(lock, leaders, place), results))
+            for place, name in enumerate(names)
         ]
         try:
             for worker in workers:
@@ -141,47 +162,32 @@ def side_by_side(function, jobs, options):
                 worker.join(max(deadline - time.monotonic(), 0))
         finally:
             signal_groups([each.pid for each in workers if each.is_alive()], signal.SIGKILL)
-        return dict(results)
+        return {name: results[name] for name in names if name in results}
 
 
-def tune_all(options):
-    names = options.programs or [*BEST, *HELD_OUT]
-    results = side_by_side(tune, names, options)
-    options.file.write_text(json.dumps(results, indent=1))
-    print("| Program | Before, ms | After | Gain | Kept | Left | Seconds |")
+def report(results):
+    """Returns whether a target is missed."""
+    print("| Program | Before, ms | After | Edited | Best known | Gain | Kept | Left | Seconds |")
     gains = {name: each["step_before_ns"] / each["step_after_ns"] for name, each in results.items()}
-    for name in filter(results.get, names):
-        each = results[name]
-        times = [f"{each[key] / 1e6:.3g}" for key in ("step_before_ns", "step_after_ns")]
+    for name, each in results.items():
+        keys = "step_before_ns", "step_after_ns", "edited_ns", "best_ns"
+        times = [f"{each[key] / 1e6:.3g}" if key in each else "" for key in keys]
         kept, left = ", ".join(each["remedies"]), ", ".join(step["remedy"] for step in each["plan"])
         print(f"| {' | '.join([name, *times, f'{gains[name]:.2f}x', kept, left])} | {each['seconds']:.0f} |")
     means = [statistics.geometric_mean([gains.get(name, 1) for name in group]) for group in (BEST, HELD_OUT)]
     print(f"Geometric mean {means[0]:.2f}x; held out {means[1]:.2f}x. A program with no result counts as 1x.")
-    return means[0] < LEAST_GAIN
-
-
-def edit_all(options):
-    tuned, pairs = json.loads(options.file.read_text()), {}
-    for name in options.programs or filter(tuned.get, BEST):
-        edited = {*tuned[name]["remedies"], *(step["remedy"] for step in tuned[name]["plan"])}
-        pairs[name] = [(name, tuple(sorted(remedies))) for remedies in (edited, BEST[name].split())]
-    times = side_by_side(edit, list({job: None for pair in pairs.values() for job in pair}), options)
-    print("| Program | Edited, ms | The best known | Ratio |")
-    ratios = []
-    for name, pair in pairs.items():
-        edited, best = (times.get(job, float("nan")) / 1e6 for job in pair)
-        ratios.append(edited / best)
-        print(f"| {name} | {edited:.3g} | {best:.3g} | {ratios[-1]:.2f} |")
-    return not all(ratio <= MOST_OVER_BEST for ratio in ratios)
+    timed = [results[name] for name in BEST if "best_ns" in results.get(name, ())]
+    close = [each for each in timed if each["edited_ns"] <= MOST_OVER_BEST * each["best_ns"]]
+    return means[0] < LEAST_GAIN or len(close) < len(BEST)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("action", choices=["tune", "edit"])
     parser.add_argument("file", type=Path)
-    parser.add_argument("programs", nargs="*")
+    parser.add_argument("programs", nargs="*", default=[*BEST, *HELD_OUT])
     parser.add_argument("--budget", type=float, default=300, help="tune's budget_s")
-    parser.add_argument("--limit", type=float, default=400, help="end all programs after this many seconds")
-    parser.add_argument("--no-stopping", dest="quiet_gpu", action="store_false", help="quicker, but times are noise")
-    arguments = parser.parse_args()
-    sys.exit({"tune": tune_all, "edit": edit_all}[arguments.action](arguments))
+    parser.add_argument("--limit", type=float, default=500, help="end all programs after this many seconds")
+    options = parser.parse_args()
+    found = side_by_side(options.programs, options.budget, options.limit)
+    options.file.write_text(json.dumps(found, indent=1))
+    sys.exit(report(found))

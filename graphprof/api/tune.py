@@ -171,7 +171,7 @@ class _Tuner:
         settled = (tried | best) - {"no_sync"} | (CHANGES_RESULTS if exact else set())
         if any("cuda_graph" in names and outcome.status == "sound" for names, outcome in self._outcomes.items()):
             settled.add("cuda_graph")
-        return edits_left(trace, predict, _ordered(best - {"no_sync"}), settled, after_ns)
+        return edits_left(trace, predict, _ordered(best), settled, after_ns)
 
     def _particulars(self) -> Particulars:
         torch, survey = self._torch, self._shop.survey

@@ -33,7 +33,7 @@ _SIZED_BY_DATA = (
 )
 
 # Each is advice and code.
-_READ = (
+READ = (
     "Keep the value on the GPU (torch.where for a branch, a running tensor for a log) and read it only rarely.",
     "total = total + loss.detach()  # and total.item() once in many steps",
 )
@@ -175,7 +175,7 @@ class NoSync(Remedy):
                 found.first.startswith("aten::is_nonzero")
                 and self._waits[np.minimum(checks + 2, len(self.nodes) - 1)].any()
             )
-            return VALIDATION if is_check else _READ
+            return VALIDATION if is_check else READ
         if found.first.startswith(_SIZED_BY_DATA):
             return _MASK
         return _DOWNLOAD if direction == Direction.DEVICE_TO_HOST else _ANY

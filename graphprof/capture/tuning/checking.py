@@ -17,8 +17,8 @@ class Tolerance(NamedTuple):
 
 # The same kernels give the same outputs. A fused or capturable optimizer rounds its update differently.
 EXACT = Tolerance(1e-5, 0.01, 0.1)
-# Each is about five times what harmless runs showed: outputs moved up to 8e-4 with TF32, 1e-2 with bfloat16, and
-# 9e-3 with a compiled model in 16 bits. ResNet's gradients moved 7% with channels_last and 40% with bfloat16. An
+# Each is about twice or more what harmless runs showed: outputs moved up to 8e-4 with TF32, 2.5e-2 with bfloat16, and
+# 2e-2 with a compiled model in 16 bits. ResNet's gradients moved 7% with channels_last and 40% with bfloat16. An
 # update that is missing or doubled is off by 1, so no tolerance reaches that.
 REORDERED, REORDERED_IN_HALF = Tolerance(5e-3, 0.3, 0.9), Tolerance(4e-2, 0.7, 0.9)
 TOLERANCES = {"tf32": REORDERED, "channels_last": REORDERED, "compile": REORDERED, "bf16": Tolerance(5e-2, 0.7, 0.9)}

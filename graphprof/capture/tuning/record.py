@@ -111,7 +111,8 @@ def without_dropout(torch: Any, survey: Survey, log: UndoLog) -> None:
     """From one seed, dropout draws other masks in another precision or layout, which would hide any error."""
     for module in survey.modules:  # attention and recurrent layers pass their rates straight to a kernel
         for name, value in list(vars(module).items()):
-            if "drop" in name and isinstance(value, float) and 0 < value < 1:
+            is_rate = "drop" in name or (name == "p" and isinstance(module, torch.nn.modules.dropout._DropoutNd))
+            if is_rate and isinstance(value, float) and 0 < value < 1:
                 log.set(module, name, 0.0)
     # Dynamo lists torch's functions once, and must not find the stand-in among them.
     with contextlib.suppress(AttributeError):

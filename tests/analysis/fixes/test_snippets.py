@@ -59,7 +59,7 @@ def test_a_mask_does_not_let_inf_through():
 
 def test_a_running_total_holds_no_graph():
     loss = torch.ones(2, requires_grad=True).sum()
-    total = run(no_sync._READ[1], total=1, loss=loss)["total"]
+    total = run(no_sync.READ[1], total=1, loss=loss)["total"]
     assert (total.item(), total.requires_grad) == (1 + loss.item(), False)
 
 

@@ -83,7 +83,7 @@ def test_schedulers_scalers_and_generators_are_put_back(deterministic):
 
 def on_a_stream_of_its_own(loop, loss):
     with torch.cuda.stream(torch.cuda.Stream()):
-        loop.model[1].num_batches_tracked.sign_().abs_()
+        torch.zeros(1, device="cuda")
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def on_a_stream_of_its_own(loop, loss):
         (lambda loop, loss: loop.images.add_(0.001), "wrong", "changes self.images"),
         (lambda loop, loss: print("a step"), "wrong", "calls print"),
         (lambda loop, loss: torch.ones(2).cuda(), "wrong", "stale input"),
-        (lambda loop, loss: torch.cuda.synchronize() or on_a_stream_of_its_own(loop, loss), "wrong", "stream"),
+        (on_a_stream_of_its_own, "wrong", "stream"),
         (lambda loop, loss: loss.item() > 100, "failed", "uses the value"),
         (lambda loop, loss: bool(loss > 100), "failed", "waits for the GPU at test_gpu.py"),
         (lambda loop, loss: torch.cuda.current_stream().record_event().query(), "failed", "captur"),

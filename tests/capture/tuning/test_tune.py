@@ -95,6 +95,23 @@ def test_a_step_with_no_module_is_judged_by_what_it_writes():
     assert statuses(result) == {("bf16",): "wrong"} and result.trials[0].reason.startswith("out ")
 
 
+def test_a_dropout_rate_that_goes_straight_to_a_kernel_is_off_in_the_check():
+    class Attention(torch.nn.Linear):
+        def forward(self, x):
+            return torch.dropout(super().forward(x), self.dropout.p, True)
+
+    def reseeded(torch, survey, log, step):  # as another kernel would draw other masks
+        torch.manual_seed(1)
+        return step
+
+    layer, x = Attention(8, 8), torch.ones(8, 8)
+    layer.dropout = torch.nn.Dropout(0.5)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setitem(changes.CHANGES, "bf16", changes.CHANGES["bf16"]._replace(apply=reseeded))
+        assert graphprof.tune(lambda: layer(x), remedies="bf16").remedies == ("bf16",)
+    assert layer.dropout.p == 0.5
+
+
 def test_a_remedy_that_raises_fails_and_the_rest_go_on():
     job = Job()
     job.model[3].forward = lambda images: images.view(len(images), -1)
