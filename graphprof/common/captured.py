@@ -8,6 +8,8 @@ from typing import Literal
 
 import msgspec
 
+from graphprof.common.origin import Origin
+
 UNKNOWN = -1  # in place of an index into a table
 
 # An instant mark just before a graph's launch call. The graph's `number` follows, or 0 if it has none.
@@ -23,19 +25,6 @@ class NodeWork(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str = ""  # as a trace spells it
     grid: tuple[int, ...] = ()
     block: tuple[int, ...] = ()
-
-
-class NodeOp(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The innermost op around a node's launch call."""
-
-    name: str
-    outer: str = ""  # the outermost op, which is the one that the program called
-    backward: bool = False  # the node's module and stack are those of the forward op that this is the gradient of
-    # Like these args of a trace, and empty where they were not recorded.
-    shapes: str = ""  # "Input Dims", as JSON text
-    dtypes: tuple[str, ...] = ()  # "Input type"
-    values: tuple[str, ...] = ()  # "Concrete Inputs"
-    strides: str = ""  # "Input Strides", as JSON text
 
 
 class CapturedGraph(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -57,6 +46,6 @@ class CapturedGraph(msgspec.Struct, frozen=True, omit_defaults=True):
 class CapturedGraphs(msgspec.Struct, frozen=True):
     graphs: tuple[CapturedGraph, ...] = ()
     work: tuple[NodeWork, ...] = ()
-    ops: tuple[NodeOp, ...] = ()
-    modules: tuple[str, ...] = ()  # the enclosing modules and record_function labels, joined by "/"
-    stacks: tuple[tuple[str, ...], ...] = ()  # Python frames, outermost first; torch's own may be left out
+    ops: tuple[Origin, ...] = ()  # each without its module and stack, which have the two tables below
+    modules: tuple[str, ...] = ()
+    stacks: tuple[tuple[str, ...], ...] = ()

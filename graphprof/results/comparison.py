@@ -2,20 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from graphprof.common.origin import Origin
 from graphprof.results.evidence import Evidence
 from graphprof.results.report import SCHEMA_VERSION, TraceReport
 from graphprof.results.result import Result
 from graphprof.trace.model import Ints, Mask, Notice
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where in the program a kernel comes from."""
-
-    op: str  # the innermost op; failing that the annotation, or NO_OP
-    shapes: str | None
-    module: str | None  # the enclosing record_function or nn.Module
-    stack: tuple[str, ...]  # Python frames, outermost first
 
 
 @dataclass(frozen=True)
@@ -50,7 +41,7 @@ class StepTimes:
 class ComparisonEvidence:
     graphed: Evidence
     eager: Evidence | None
-    origins: tuple[Origin, ...]
+    origins: tuple[Origin, ...]  # each has an op: failing a real one, the annotation or NO_OP
     origin: Ints  # for each row of the graphed trace's work, an index into origins; -1 where it has none
     inferred: Mask  # the origin comes from alignment, not from the row's own launch call
 

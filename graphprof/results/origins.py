@@ -1,7 +1,6 @@
 """Where in the program GPU work, or a call on the host, comes from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from graphprof.common.bundle import bundle
 from graphprof.trace.model import Ints, Mask
@@ -32,19 +31,3 @@ class Origins:
     def name(self, code: int) -> str | None:
         """The text of a code from any of the columns."""
         return self.text[code] if code >= 0 else None
-
-
-@dataclass(frozen=True)
-class CapturedOp:
-    """The op behind a graph's node, as it was seen when the graph was captured."""
-
-    op: str | None
-    outer_op: str | None = None
-    inputs: OpInputs | None = None
-    module: str | None = None
-    line: str | None = None
-    backward: bool = False
-
-    @property
-    def shapes(self) -> str | None:
-        return str(self.inputs.shapes) if self.inputs and self.inputs.shapes else None

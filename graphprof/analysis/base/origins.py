@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import cached_property
 
+import msgspec
 import numpy as np
 
 from graphprof.analysis.base import frames, names
@@ -11,12 +12,14 @@ from graphprof.analysis.base.hashing import mix
 from graphprof.analysis.base.host import HostActivity
 from graphprof.analysis.base.launches import Launches
 from graphprof.analysis.base.nest import NONE, Nest, nothing, take
-from graphprof.results.origins import CapturedOp, Origins
+from graphprof.common.origin import Origin
+from graphprof.results.origins import Origins
 from graphprof.trace.model import CallRole, HostKind, HostRole, Ints, Mask
+from graphprof.trace.op_inputs import OpInputs
 from graphprof.trace.pieces import pieces, shared_if_constant
 
 # For each row of the trace's work an index into the list, or NONE; and the list.
-CapturedNames = tuple[Ints, Sequence[CapturedOp]]
+CapturedNames = tuple[Ints, Sequence[Origin]]
 
 _NOT_OF_THE_MODEL = (
     HostRole.STEP,
@@ -62,13 +65,20 @@ class OriginFinder:
         if captured := self._captured:
             number, ops = captured
             named = np.flatnonzero(number != NONE)
-            # In a fixed order, not a set's: the codes that the texts get settle ties between kernels.
-            for name in (name for name in _COLUMNS if name not in ("op_row", "inputs", "backward")):
-                columns[name][named] = np.array([self._code(getattr(op, name)) for op in ops], np.int32)[number[named]]
-            columns["backward"][named] = np.array([op.backward for op in ops], bool)[number[named]]
-            added = dict.fromkeys(op.inputs for op in ops if op.inputs)
+            own_inputs = [_inputs(op) for op in ops]
+            added = dict.fromkeys(filter(None, own_inputs))
             place = {each: index for index, each in enumerate(added, len(inputs))}
-            columns["inputs"][named] = np.array([place[op.inputs] if op.inputs else NONE for op in ops])[number[named]]
+            values: dict[str, list[int]] = {
+                "op": [self._code(op.op) for op in ops],
+                "outer_op": [self._code(op.outer_op) for op in ops],
+                "shapes": [self._code(str(each.shapes)) if each and each.shapes else NONE for each in own_inputs],
+                "inputs": [place[each] if each else NONE for each in own_inputs],
+                "module": [self._code(op.module) for op in ops],
+                "line": [self._code(op.stack[-1]) if op.stack else NONE for op in ops],
+                "backward": [op.backward for op in ops],
+            }
+            for name, of_ops in values.items():
+                columns[name][named] = np.array(of_ops, columns[name].dtype)[number[named]]
             inputs += added
         columns = {name: shared_if_constant(column) for name, column in columns.items()}
         return Origins(self._text, inputs, **columns)  # type: ignore[arg-type]
@@ -264,6 +274,13 @@ class OriginFinder:
         rows = np.flatnonzero(self._activity.ops & (details.sequence >= 0))
         rows = rows[self._backward.around(host.thread[rows], host.start[rows]) == NONE]
         return rows[np.argsort(details.sequence[rows], kind="stable")]
+
+
+def _inputs(origin: Origin) -> OpInputs | None:
+    if not origin.shapes:
+        return None
+    dtypes, values = msgspec.json.encode(origin.dtypes), msgspec.json.encode(origin.values)
+    return OpInputs((origin.shapes.encode(), dtypes, values, origin.strides.encode()))
 
 
 def _module_path(labels: list[str]) -> str:

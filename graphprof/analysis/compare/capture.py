@@ -10,10 +10,10 @@ import numpy as np
 from graphprof.analysis.base.hashing import mix
 from graphprof.analysis.base.names import occurring
 from graphprof.analysis.base.nest import NONE
+from graphprof.analysis.base.origin_table import OriginTable
 from graphprof.analysis.compare.align import likeness, pairings
 from graphprof.analysis.compare.distinct_graphs import DistinctGraphs, ranges
 from graphprof.analysis.compare.match import MIN_MATCHED_SHARE
-from graphprof.analysis.compare.origin_table import OriginTable
 from graphprof.analysis.compare.side import Side
 from graphprof.analysis.diagnose import Diagnosis
 from graphprof.trace.model import CallRole, Ints

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphprof.analysis.base.nest import NONE
+from graphprof.analysis.base.origin_table import OriginTable
 from graphprof.analysis.compare import totals
 from graphprof.analysis.compare.capture import Captures
 from graphprof.analysis.compare.match import match
-from graphprof.analysis.compare.origin_table import OriginTable
 from graphprof.analysis.compare.side import Side
 from graphprof.analysis.diagnose import Diagnosis, diagnose, evidence_of
 from graphprof.analysis.summarise import summarise

@@ -6,9 +6,9 @@ import numpy as np
 
 from graphprof.analysis.base.hashing import mix
 from graphprof.analysis.base.nest import NONE
+from graphprof.analysis.base.origin_table import OriginTable
 from graphprof.analysis.compare.align import EagerRun, pair, pair_backwards, pairings
 from graphprof.analysis.compare.distinct_graphs import DistinctGraphs, find_occurrences, ranges
-from graphprof.analysis.compare.origin_table import OriginTable
 from graphprof.analysis.compare.side import Side, tokens
 from graphprof.trace.model import Ints, Mask
 

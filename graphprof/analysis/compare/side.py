@@ -4,7 +4,7 @@ import numpy as np
 
 from graphprof.analysis.base.names import occurring
 from graphprof.analysis.base.nest import NONE
-from graphprof.analysis.compare.origin_table import OriginTable
+from graphprof.analysis.base.origin_table import OriginTable
 from graphprof.analysis.diagnose import DeviceDiagnosis
 from graphprof.trace.model import Ints
 

@@ -8,7 +8,8 @@ import numpy as np
 from graphprof.analysis.base.nest import NONE
 from graphprof.analysis.compare.match import MatchedGraph
 from graphprof.analysis.compare.side import Side
-from graphprof.results.comparison import NamedKernel, Origin, StepTimes, TimeShare
+from graphprof.common.origin import Origin
+from graphprof.results.comparison import NamedKernel, StepTimes, TimeShare
 from graphprof.results.report import DeviceReport
 from graphprof.trace.model import Ints, Trace
 

@@ -33,7 +33,7 @@ def captured_names(trace: Trace, devices: Iterable[Device]) -> CapturedNames | N
     for device in devices:
         if len(replays := find_replays(device)):
             op_of_work[device.trace_rows(replays.rows)] = _name_replays(device, replays, graphs, tables)
-    return op_of_work, tables.op_table.ops
+    return op_of_work, tables.origin_table.origins
 
 
 def _name_replays(device: Device, replays: Replays, graphs: list[StoredGraph], tables: StoredTables) -> Ints:
@@ -99,7 +99,7 @@ def _ops_by_order(sorted_keys: Ints, candidates: list[StoredGraph], tables: Stor
     keys, counts = np.unique(sorted_keys, return_counts=True)
     runs = list(zip(keys.tolist(), counts.tolist(), strict=True))
     answers = ([op for key, count in runs for op in graph.ops_of_runs(key, count)] for graph in candidates)
-    return [tables.op_table.agreed(ops) for ops in zip(*answers, strict=True)]
+    return [tables.origin_table.common(ops) for ops in zip(*answers, strict=True)]
 
 
 def _correct_by_node_id(found: Ints, places: Ints, keys: Ints, node_ids: Ints, graph: StoredGraph) -> None:

@@ -1,7 +1,6 @@
 """The nodes of the graphs that a session record stores, in the terms of the trace that holds it."""
 
-import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import msgspec
@@ -10,11 +9,11 @@ import numpy as np
 from graphprof.analysis.base import frames
 from graphprof.analysis.base.hashing import mix
 from graphprof.analysis.base.nest import NONE
-from graphprof.common.captured import UNKNOWN, CapturedGraph, CapturedGraphs, NodeOp, NodeWork
-from graphprof.results.origins import CapturedOp
+from graphprof.analysis.base.origin_table import OriginTable
+from graphprof.common.captured import UNKNOWN, CapturedGraph, CapturedGraphs, NodeWork
+from graphprof.common.origin import Origin
 from graphprof.trace.columns import LaunchSizes
 from graphprof.trace.model import Ints
-from graphprof.trace.op_inputs import OpInputs
 
 # What a node and its work in a replay have in common is called a key. A kernel's is a hash of its name, grid and block.
 COPY_KEY, MEMSET_KEY, NO_WORK_KEY = 1, 2, 3
@@ -26,39 +25,11 @@ def kernel_keys(name: Ints, size: Ints) -> Ints:
     return mix(name, size)
 
 
-class OpTable:
-    """Numbers the distinct ops, so that columns can hold them."""
-
-    def __init__(self) -> None:
-        self.ops: list[CapturedOp] = []
-        self._numbers: dict[CapturedOp, int] = {}
-
-    def number(self, op: CapturedOp) -> int:
-        if op not in self._numbers:
-            self._numbers[op] = len(self.ops)
-            self.ops.append(op)
-        return self._numbers[op]
-
-    def agreed(self, candidates: Iterable[int]) -> int:
-        """What is true whichever of these ran: nothing unless they have the same op."""
-        numbers = set(candidates)
-        if len(numbers) == 1:
-            return numbers.pop()
-        if NONE in numbers or not numbers:
-            return NONE
-        first, *others = (self.ops[number] for number in numbers)
-        names = [field.name for field in dataclasses.fields(CapturedOp)]
-        differing = {name for name in names if any(getattr(op, name) != getattr(first, name) for op in others)}
-        if "op" in differing:
-            return NONE
-        return self.number(CapturedOp(**{name: getattr(first, name) for name in names if name not in differing}))
-
-
 class StoredTables:
     """The record's tables, which its graphs share."""
 
     def __init__(self, stored: CapturedGraphs, names: Sequence[str]) -> None:
-        self.stored, self.op_table = stored, OpTable()
+        self.stored, self.origin_table = stored, OriginTable()
         wanted = {work.name for work in stored.work}
         codes = {name: code for code, name in enumerate(names) if name in wanted}
         self.keys = np.array([_key(work, codes) for work in stored.work], np.int64)
@@ -78,22 +49,12 @@ class StoredTables:
     def op_number(self, op: int, module: int, stack: int) -> int:
         if op == module == stack == UNKNOWN:
             return NONE
-        call = self.stored.ops[op] if op != UNKNOWN else NodeOp("")
-        return self.op_table.number(
-            CapturedOp(
-                op=call.name or None,
-                outer_op=call.outer or None,
-                inputs=_inputs(call),
-                module=self.stored.modules[module] if module != UNKNOWN else None,
-                line=self._lines[stack] if stack != UNKNOWN else None,
-                backward=call.backward,
-            )
+        origin = msgspec.structs.replace(
+            self.stored.ops[op] if op != UNKNOWN else Origin(),
+            module=self.stored.modules[module] if module != UNKNOWN else None,
+            stack=(line,) if stack != UNKNOWN and (line := self._lines[stack]) else (),  # reports show only this frame
         )
-
-
-def _inputs(op: NodeOp) -> OpInputs | None:
-    dtypes, values = msgspec.json.encode(op.dtypes), msgspec.json.encode(op.values)
-    return OpInputs((op.shapes.encode(), dtypes, values, op.strides.encode())) if op.shapes else None
+        return self.origin_table.number(origin)
 
 
 def _key(work: NodeWork, codes: dict[str, int]) -> int:
@@ -125,7 +86,7 @@ class StoredGraph:
 
     def ops_of_runs(self, key: int, runs: int) -> list[int]:
         """The ops of one replay's work that has this key, in order of start."""
-        nodes, agreed = np.flatnonzero(self.keys == key).tolist(), self._tables.op_table.agreed
+        nodes, agreed = np.flatnonzero(self.keys == key).tolist(), self._tables.origin_table.common
         if len(nodes) != runs or not self._named:  # a part of the replay is missing, and any of the nodes may have run
             return [agreed(self.ops[nodes].tolist())] * runs
         return [op for group in self._in_turn(nodes) for op in [agreed(self.ops[group].tolist())] * len(group)]

@@ -7,11 +7,12 @@ import functools
 import json
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from graphprof.capture.graphs.history import History, Place
 from graphprof.capture.graphs.open_events import Moment, OpenEvents
-from graphprof.common.captured import NodeKind, NodeOp
+from graphprof.common.captured import NodeKind
+from graphprof.common.origin import Origin
 
 # Instant marks at the two ends of a capture. The graph's number follows.
 BEGIN_MARK = "graphprof::capture_begin#"
@@ -30,14 +31,6 @@ _NEEDS_VALUES = re.compile(r"conv|attention")
 # The files of torch, of graphprof and of generated code, whose frames say nothing of the program. Generated code has a
 # line for each kernel, so with its frames no two nodes could share a stack.
 _PLUMBING_FILE = re.compile(r"^(torch|triton)/|(^|/)graphprof/(capture|switches)/|(^|/)c\w{51}\.py$|^<string>$|^$")
-
-
-class NodeOrigin(NamedTuple):
-    """Where in the program a node comes from."""
-
-    op: NodeOp | None = None
-    module: str | None = None
-    stack: tuple[str, ...] = ()
 
 
 class Events:
@@ -124,11 +117,11 @@ class Events:
         mark = self._marks[f"{BEGIN_MARK}{number}"]
         return self._place(Moment(mark.start_ns(), mark.start_thread_id()))
 
-    def source(self, moment: Moment) -> NodeOrigin:
+    def source(self, moment: Moment) -> Origin:
         ops = self._ops.around(moment)
         forward = self._forward_place(ops)
-        op = self._describe(ops, backward=forward is not None) if ops else None
-        return NodeOrigin(op, *(forward or self._place(moment)))
+        module, stack = forward or self._place(moment)
+        return Origin(**(self._describe(ops) if ops else {}), backward=forward is not None, module=module, stack=stack)
 
     def _place(self, moment: Moment) -> Place:
         stack = _stack(self._frames.around(moment))
@@ -140,7 +133,7 @@ class Events:
         listed = self._listed_ops.get((node.name, node.start_time_ns)) if node else None
         return self._history.forward(listed.fwd_thread_id(), listed.sequence_nr()) if listed else None
 
-    def _describe(self, ops: list[Any], *, backward: bool) -> NodeOp:
+    def _describe(self, ops: list[Any]) -> dict[str, Any]:
         op = ops[-1]
         inputs: dict[str, Any] = {}
         listed = self._listed_ops.get((op.name, op.start_time_ns))
@@ -150,7 +143,7 @@ class Events:
             if _NEEDS_VALUES.search(op.name):
                 inputs["strides"] = json.dumps(_of_tensors(arguments, "strides"))
                 inputs["values"] = tuple("" if value is None else str(value) for value in listed.concrete_inputs())
-        return NodeOp(op.name, ops[0].name, backward, **inputs)
+        return {"op": op.name, "outer_op": ops[0].name, **inputs}
 
 
 def _kind_of_call(name: str) -> NodeKind | None:

@@ -4,11 +4,12 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
-from graphprof.capture.graphs.events import Events, NodeOrigin
+from graphprof.capture.graphs.events import Events
 from graphprof.capture.graphs.history import History
 from graphprof.capture.graphs.nodes import Nodes
+from graphprof.common.origin import Origin
 
 NOT_RECORDED = "another profiler was running, which did not record the ops and calls of the whole capture"
 
@@ -34,13 +35,13 @@ class Context:
         return cls(_torch_labels(nodes), sequence, in_backward=node is not None)
 
 
-def sources(nodes: Nodes, number: int, context: Context, events: Events, history: History) -> list[NodeOrigin]:
+def sources(nodes: Nodes, number: int, context: Context, events: Events, history: History) -> list[Origin]:
     """One for each node."""
     calls = events.calls(number)
     if calls is None:
         raise Unnamed(NOT_RECORDED)
     events.note_forward_ops(number)
-    found = [NodeOrigin()] * len(nodes.work)
+    found = [Origin()] * len(nodes.work)
     for kind, moments in calls.items():
         places = [place for place, work in enumerate(nodes.work) if work.kind == kind]
         if len(places) == len(moments):
@@ -51,9 +52,9 @@ def sources(nodes: Nodes, number: int, context: Context, events: Events, history
     if not context.in_backward:
         history.note_forward_capture(context.sequence, events.place_of_capture(number))
     elif forward := history.forward_captures.get(context.sequence):
-        found = [NodeOrigin(op and msgspec.structs.replace(op, backward=True), *forward) for op, _, _ in found]
+        found = [replace(each, backward=bool(each.op), **forward._asdict()) for each in found]
     for place, label in context.labels.items():
-        found[place] = found[place]._replace(module="/".join(filter(None, (label, found[place].module))))
+        found[place] = replace(found[place], module="/".join(filter(None, (label, found[place].module))))
     return found
 
 

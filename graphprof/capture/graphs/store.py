@@ -6,10 +6,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from graphprof.capture.graphs.events import NodeOrigin
+from msgspec.structs import astuple, replace
+
 from graphprof.capture.graphs.history import History
 from graphprof.capture.graphs.nodes import NODE_ID_MASK, Nodes
 from graphprof.common.captured import UNKNOWN, CapturedGraph, CapturedGraphs
+from graphprof.common.origin import Origin
 
 # A graph may be replayed in a profile and freed before the trace is written, so the latest freed ones are kept.
 MAX_FREED_GRAPHS = 32
@@ -24,7 +26,7 @@ class _Entry:
     owner: "weakref.ref[Any]"
     nodes: Nodes
     graph_id: int
-    sources: list[NodeOrigin] = field(default_factory=list)
+    sources: list[Origin] = field(default_factory=list)
     unnamed_because: str = ""
 
 
@@ -41,11 +43,11 @@ class GraphStore:
             nodes.work[:] = map(self._share, nodes.work)
             self._entries[number] = _Entry(weakref.ref(owner), nodes, graph_id)
 
-    def name(self, number: int, sources: Sequence[NodeOrigin], unnamed_because: str = "") -> None:
+    def name(self, number: int, sources: Sequence[Origin], unnamed_because: str = "") -> None:
         """`sources` has one entry a node, or none."""
         with self._lock:
             if entry := self._entries.get(number):
-                entry.sources = [NodeOrigin._make(map(self._share, source)) for source in sources]
+                entry.sources = [Origin(*map(self._share, astuple(source))) for source in sources]
                 entry.unnamed_because = unnamed_because
 
     def nodes(self, number: int) -> Nodes | None:
@@ -59,7 +61,7 @@ class GraphStore:
                 CapturedGraph(
                     number=number,
                     work=tuple(map(work.index, entry.nodes.work)),
-                    ops=tuple(ops.index(source.op) for source in entry.sources),
+                    ops=tuple(ops.index(_op_alone(source)) for source in entry.sources),
                     modules=tuple(modules.index(source.module) for source in entry.sources),
                     stacks=tuple(stacks.index(source.stack) for source in entry.sources),
                     waits_for=entry.nodes.waits_for,
@@ -86,9 +88,13 @@ class GraphStore:
             if place >= len(freed) - MAX_FREED_GRAPHS and total <= MAX_NODES:
                 break
             total -= len(self._entries.pop(number).nodes.work)
-        # Each node holds at most four values, so more than that are left over from graphs that have gone.
+        # A node seldom has four values that no other shares, so more than that are left from graphs that have gone.
         if len(self._shared) > 4 * total:
             self._shared.clear()
+
+
+def _op_alone(origin: Origin) -> Origin | None:
+    return replace(origin, module=None, stack=()) if origin.op else None
 
 
 class _Table(dict[Any, int]):

@@ -1,13 +1,9 @@
 """The tables of a Tuning, and the sentences that its views share."""
 
-from graphprof.common.units import duration
+from graphprof.common.units import byte_size, duration
 from graphprof.results.tuning import Edit, Trial, Tuning
-from graphprof.views.tables.columns import DURATION, TEXT, Column, Format, Table
+from graphprof.views.tables.columns import DURATION, TEXT, Column, Format, Query, Table
 from graphprof.views.tables.frames import Frames, own_frame
-
-
-def _memory(size: int) -> str:
-    return f"{size / 1e9:.3g} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"
 
 
 def _error(size: float) -> str:
@@ -19,9 +15,11 @@ TRIALS = Table(
     "trials",
     Trial,
     (
-        Column("Remedies", "remedies", Format(", ".join, "name"), search=lambda trial: ", ".join(trial.remedies)),
+        Column(
+            "Remedies", "remedies", Format(", ".join, "name"), search=lambda trial: Query(", ".join(trial.remedies))
+        ),
         Column("Step", "step_ns", DURATION),
-        Column("Peak", "peak_bytes", Format(_memory)),
+        Column("Peak", "peak_bytes", Format(byte_size)),
         Column("Error", "output_error", Format(_error)),
         Column("Status", "status", TEXT),
     ),
@@ -37,7 +35,7 @@ def headline(result: Tuning) -> str:
     text = f"{duration(before)} -> {duration(after)} ({before / after:.2f}x) with {', '.join(result.remedies)}."
     text += f" Outputs agree within {_error(result.output_error)}." if result.output_error else " Outputs are equal."
     if result.peak_before_bytes is not None and result.peak_after_bytes is not None:
-        text += f" Peak memory {_memory(result.peak_before_bytes)} -> {_memory(result.peak_after_bytes)}."
+        text += f" Peak memory {byte_size(result.peak_before_bytes)} -> {byte_size(result.peak_after_bytes)}."
     return text
 
 

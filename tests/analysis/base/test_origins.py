@@ -9,7 +9,7 @@ from graphprof.analysis.base.host import HostActivity
 from graphprof.analysis.base.launches import Launches
 from graphprof.analysis.base.nest import NONE, Nest
 from graphprof.analysis.base.origins import OriginFinder
-from graphprof.results.origins import CapturedOp
+from graphprof.common.origin import Origin
 from graphprof.trace.model import Host
 from graphprof.trace.read import read_trace
 
@@ -69,7 +69,7 @@ def test_replayed_kernels_have_only_the_ops_stored_at_capture(tmp_path):
     program = Program()
     with program.inside("decode"), program.inside("CompiledFunction", "cpu_op"):
         program.replay(("first", 10), ("second", 10))
-    captured = np.array([NONE, 0]), [CapturedOp("aten::mm", "aten::matmul", module="Head_0")]
+    captured = np.array([NONE, 0]), [Origin("aten::mm", "aten::matmul", module="Head_0")]
     assert origins(program, tmp_path, captured=lambda: captured) == [
         (None, None, "decode", None, False),
         ("aten::mm", "aten::matmul", "Head_0", None, False),

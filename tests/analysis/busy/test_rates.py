@@ -15,7 +15,8 @@ from graphprof.analysis.busy.workload import workload
 from graphprof.analysis.diagnose import diagnose
 from graphprof.analysis.summarise import summarise
 from graphprof.analysis.throttling.samples import NVML_LAG_NS
-from graphprof.common.captured import CapturedGraph, CapturedGraphs, NodeOp, NodeWork
+from graphprof.common.captured import CapturedGraph, CapturedGraphs, NodeWork
+from graphprof.common.origin import Origin
 from graphprof.common.record import SessionRecord
 from graphprof.trace.intervals import Intervals
 from graphprof.trace.model import GpuProperties
@@ -144,7 +145,7 @@ def test_a_call_that_lost_its_main_kernel_has_no_rate(tmp_path):
 
 
 def test_replayed_kernels_get_rates_from_the_names_stored_at_capture(tmp_path):
-    op = NodeOp("aten::mm", shapes=json.dumps([[4096, 4096]] * 2), dtypes=(BF16, BF16))
+    op = Origin("aten::mm", shapes=json.dumps([[4096, 4096]] * 2), dtypes=(BF16, BF16))
     works = tuple(NodeWork("kernel", name, (1, 1, 1), (128, 1, 1)) for name in (GEMM, "splitKreduce_kernel"))
     graph = CapturedGraph(1, (0, 1, 0, 1), (0,) * 4, (0,) * 4, stacks=(0,) * 4)
     record = SessionRecord(graphs=True, captured_graphs=CapturedGraphs((graph,), works, (op,), ("Net",), ((),)))

@@ -8,7 +8,8 @@ from program import Program
 
 import graphprof
 from graphprof.analysis.diagnose import diagnose
-from graphprof.common.captured import REPLAY_MARK, CapturedGraph, CapturedGraphs, NodeOp, NodeWork
+from graphprof.common.captured import REPLAY_MARK, CapturedGraph, CapturedGraphs, NodeWork
+from graphprof.common.origin import Origin
 from graphprof.common.record import SessionRecord
 from graphprof.trace.read import read_trace
 
@@ -24,7 +25,7 @@ class Server(Program):
         columns = ([], [], [])
         for kernel, op, module in nodes:
             work = NodeWork("copy") if kernel == "copy" else NodeWork("kernel", kernel, (1, 1, 1), (128, 1, 1))
-            for column, table, value in zip(columns, self.tables, (work, NodeOp(op), module), strict=True):
+            for column, table, value in zip(columns, self.tables, (work, Origin(op), module), strict=True):
                 column.append(table.setdefault(value, len(table)))
         graph = CapturedGraph(len(self.graphs) + 1, *map(tuple, columns), stacks=(0,) * len(nodes))
         self.graphs.append(msgspec.structs.replace(graph, **fields))

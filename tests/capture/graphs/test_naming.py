@@ -6,11 +6,12 @@ import pytest
 
 import graphprof
 from graphprof.capture.graphs import naming, store
-from graphprof.capture.graphs.events import BEGIN_MARK, END_MARK, Events, NodeOrigin
+from graphprof.capture.graphs.events import BEGIN_MARK, END_MARK, Events
 from graphprof.capture.graphs.history import History
 from graphprof.capture.graphs.nodes import Nodes
 from graphprof.capture.graphs.open_events import Moment
-from graphprof.common.captured import NodeOp, NodeWork
+from graphprof.common.captured import NodeWork
+from graphprof.common.origin import Origin
 
 torch = pytest.importorskip("torch")
 
@@ -42,7 +43,7 @@ def test_an_op_has_its_module_label_and_exact_line():
 
     capture = Capture(step)
     (linear,), (cat,) = capture.sources("aten::addmm"), capture.sources("aten::cat")
-    assert (linear.op.name, linear.op.outer) == ("aten::addmm", "aten::linear")
+    assert (linear.op, linear.outer_op) == ("aten::addmm", "aten::linear")
     assert linear.module == "encode/Sequential_0/Linear_0"
     assert linear.stack[-1].endswith(f"test_naming.py({step.__code__.co_firstlineno + 2}): step")  # not torch's own
     assert cat.module is None
@@ -57,7 +58,7 @@ def test_inputs_are_spelled_as_in_a_trace(tmp_path):
         event["name"]: event.get("args") for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     }
     for name in ("aten::cat", "aten::convolution"):
-        op = capture.sources(name)[0].op
+        op = capture.sources(name)[0]
         assert (json.loads(op.shapes), list(op.dtypes)) == (args[name]["Input Dims"], args[name]["Input type"])
     assert (json.loads(op.strides), list(op.values)) == (args[name]["Input Strides"], args[name]["Concrete Inputs"])
 
@@ -68,7 +69,7 @@ def test_layers_with_a_graph_each_keep_apart_in_forward_and_backward():
     assert [each.sources("aten::addmm")[0].module for each in forwards] == ["Linear_0", "Linear_1"]
     for forward, module in zip(forwards, ["Linear_0", "Linear_1"], strict=True):
         (gradient,) = Capture(lambda output=forward.output: output.sum().backward(), history).sources("aten::mm")
-        assert (gradient.module, gradient.op.backward) == (module, True)
+        assert (gradient.module, gradient.backward) == (module, True)
 
 
 def test_a_graph_captured_in_a_functions_backward_is_tied_to_its_forward():
@@ -122,7 +123,7 @@ class Owner:
 
 def add(graphs, number, owner, nodes=2):
     graphs.add(number, owner, Nodes([NodeWork("kernel", "gemm")] * nodes, {}, []))
-    graphs.name(number, [NodeOrigin(NodeOp("aten::mm", shapes=f"[[{number}]]"), "Linear_0", ("a.py(1): f",))] * nodes)
+    graphs.name(number, [Origin("aten::mm", shapes=f"[[{number}]]", module="Linear_0", stack=("a.py(1): f",))] * nodes)
 
 
 def test_graphs_share_their_tables():

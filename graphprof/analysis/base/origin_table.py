@@ -1,18 +1,28 @@
-"""Origins numbered across traces, so that one trace's kernels can take the origins of another's."""
+"""Origins by number, so that columns can hold them, and one trace's kernels can take the origins of another's."""
+
+from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 
 from graphprof.analysis.base.hashing import mix
 from graphprof.analysis.base.nest import NONE
 from graphprof.analysis.base.origins import OriginFinder
-from graphprof.results.comparison import Origin
+from graphprof.common.origin import Origin
 from graphprof.results.origins import NO_OP, Origins
 from graphprof.trace.model import Ints
 
+# Fields that are only true together: shapes with another op's types would give a false rate.
+_FACTS = (
+    ("outer_op",),
+    ("shapes", "dtypes", "values", "strides"),
+    ("backward",),
+    ("backward", "module"),
+    ("backward", "stack"),
+)
+
 
 class OriginTable:
-    """Origins by number, so that columns can hold them."""
-
     def __init__(self) -> None:
         self.origins: list[Origin] = []
         self._numbers: dict[Origin, int] = {}
@@ -43,7 +53,8 @@ class OriginTable:
             if (module := found.name(modules[row])) and backward[row]:
                 module += " (backward)"
             name = found.text[op[row]] if op[row] != NONE else NO_OP
-            numbers.append(self.number(Origin(name, found.name(shapes[row]), module, stacks[stack[row]])))
+            origin = Origin(name, shapes=found.name(shapes[row]), module=module, stack=stacks[stack[row]])
+            numbers.append(self.number(origin))
         return np.array(numbers, np.int32)[index]
 
     def agreed(self, first: Ints, second: Ints) -> Ints:
@@ -53,6 +64,11 @@ class OriginTable:
         pairs, inverse = np.unique(np.stack([first[differ], second[differ]], axis=1), axis=0, return_inverse=True)
         result[differ] = np.array([self._common(a, b) for a, b in pairs.tolist()], first.dtype)[inverse.ravel()]
         return result
+
+    def common(self, candidates: Iterable[int]) -> int:
+        """What is true whichever of these ran."""
+        numbers = set(candidates)
+        return reduce(self._common, numbers) if numbers else NONE
 
     def consensus(self, candidates: Ints) -> Ints:
         """What all the rows of `candidates` have in common, column by column."""
@@ -78,6 +94,5 @@ class OriginTable:
     def _common(self, first: int, second: int) -> int:
         if NONE in (first, second) or (a := self.origins[first]).op != (b := self.origins[second]).op:
             return NONE
-        shapes = a.shapes if a.shapes == b.shapes else None
-        module = a.module if a.module == b.module else None
-        return self.number(Origin(a.op, shapes, module, a.stack if a.stack == b.stack else ()))
+        shared = [fact for fact in _FACTS if all(getattr(a, name) == getattr(b, name) for name in fact)]
+        return self.number(Origin(a.op, **{name: getattr(a, name) for fact in shared for name in fact}))
