@@ -1,4 +1,4 @@
-"""The Comparison. Its public fields are the keys of `compare --json`, described in docs/compare.md."""
+"""The Comparison. Its public fields are the keys of `compare --json`, described in docs/graphs.md."""
 
 from dataclasses import dataclass, field
 
