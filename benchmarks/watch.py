@@ -110,8 +110,8 @@ def heat(folder):
     (data @ data).sum().item()
     graphprof.cooldown(2)
     with graphprof.watch(folder) as watch:
-        for number in range(2000):
-            if number == 600:  # the same kernel draws far more power on random numbers than on zeros
+        for number in range(4000):
+            if number == 1000:  # the same kernel draws far more power on random numbers than on zeros
                 data.copy_(a)
             (data @ data)[0, 0].item()
             watch.step()

@@ -18,6 +18,7 @@ WARM_UP_STEPS = 5  # the first steps compile, capture graphs and grow the alloca
 BLOCK = 16  # steps that are judged together. Their level leaves out the longest, which are judged alone
 TRIMMED = 2
 RECENT_STEPS = 64
+RECENT_BLOCKS = 128  # give a stretch its medians, which are taken again after each block
 USUAL_BLOCKS = 16  # the usual step is fixed after so many, so that a slow creep is seen
 # A busy machine holds any process up for some milliseconds. A longer delay counts if its cause was seen, and one
 # that outlasts the watchdog's period counts in any case.
@@ -27,6 +28,9 @@ HIGH_SPREADS = 3
 MIN_LASTING_BLOCKS, MIN_LASTING_LOSS_NS = 2, SECOND // 4
 # With a limit on the clock as the proof, a smaller slowdown is reported than `slower` asks for.
 MIN_CLOCK_CHANGE = 0.05
+# The least part of a slowdown that the clock must explain. A power limit costs more than NVML's clock shows: a matmul
+# that took 20% longer under one read a clock only 9% lower.
+MIN_CLOCK_SHARE = 1 / 3
 RECOVERED = 0.25  # a slowdown is over once this share of it is left
 MOST_LISTED = 200
 NO_LIMIT_NS = 10 * SECOND  # until the usual step is known
@@ -49,16 +53,16 @@ class _Stretch:
     """Blocks of steps, added up."""
 
     opening: list[Timed] = field(default_factory=list)  # the first block
-    steps: int = 0
-    levels: list[float] = field(default_factory=list)
-    host_levels: list[float] = field(default_factory=list)
+    blocks: int = 0
+    levels: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_BLOCKS))
+    host_levels: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_BLOCKS))
+    clocks: deque[Clock] = field(default_factory=lambda: deque(maxlen=RECENT_BLOCKS))
     profile: Counter[Spot] = field(default_factory=Counter)
-    clocks: list[Clock] = field(default_factory=list)
 
     def add(self, block: list[Timed], clock: Clock) -> None:
         self.opening = self.opening or block
         kept = sorted(block, key=lambda step: step.ns)[:-TRIMMED]
-        self.steps += len(kept)
+        self.blocks += 1
         self.levels.append(_level(block))
         self.host_levels.append(statistics.fmean(step.host_ns for step in kept))
         self.clocks.append(clock)
@@ -73,8 +77,18 @@ class _Stretch:
         return statistics.median(self.levels)
 
     @property
+    def mhz(self) -> float | None:
+        read = [clock.mhz for clock in self.clocks if clock.mhz]
+        return statistics.median(read) if read else None
+
+    @property
+    def throttled(self) -> bool:
+        """In half of the blocks or more."""
+        return 2 * sum(clock.throttled for clock in self.clocks) >= max(len(self.clocks), 1)
+
+    @property
     def a_step(self) -> dict[Spot, float]:
-        return {spot: ns / self.steps for spot, ns in self.profile.items()}
+        return {spot: ns / (self.blocks * (BLOCK - TRIMMED)) for spot, ns in self.profile.items()}
 
 
 def _level(block: list[Timed]) -> float:
@@ -100,7 +114,7 @@ class Detector:
         self._plateau = self._usual  # what the job does now: the usual stretch, or the start of a slowdown
         self._lasting: Slow | None = None
         self._alone: deque[tuple[int, str]] = deque(maxlen=MOST_LISTED * BLOCK)  # slow steps, and their causes
-        self._fastest_ns, self._fastest_mhz = float("inf"), 0.0
+        self._fastest_ns, self._fastest_mhz = float("inf"), 0.0  # of the usual blocks whose clock was read
 
     def add(self, step: Timed) -> None:
         if step.number < WARM_UP_STEPS:
@@ -144,16 +158,17 @@ class Detector:
 
     def _judge_block(self, block: list[Timed]) -> None:
         level, clock = _level(block), self.clock
-        if not self._usual.steps or level * self._slower < self._usual.level:  # warm-up was longer, or is over
-            is_first = not self._usual.steps
+        if not self._usual.blocks or level * self._slower < self._usual.level:  # warm-up was longer, or is over
+            is_first = not self._usual.blocks
             self._end_slowdown(block[0].number)
             self._usual = self._plateau = _Stretch()
             self._usual.add(block, clock)
-            self._fastest_ns, self._fastest_mhz = level, clock.mhz or 0
+            self._fastest_ns, self._fastest_mhz = float("inf"), 0.0
+            self._keep_fastest(level, clock)
             self._learn(block)
             for step in block if is_first else ():
                 self._judge(step)
-        elif level >= self._slower * self._plateau.level or (self._lasting is None and self._is_held_down(level)):
+        elif level >= self._slower * self._plateau.level or self._may_be_held_down(level, clock):
             self._suspect.add(block, clock)
             self._judge_suspect(block)
         else:
@@ -161,9 +176,9 @@ class Detector:
             if self._lasting and level - self._lasting.usual_ns <= RECOVERED * self._lasting_extra_ns:
                 self._end_slowdown(block[0].number)
                 self._learn(block)
-            if len(self._plateau.levels) < USUAL_BLOCKS:
+            if self._plateau.blocks < USUAL_BLOCKS:
                 self._plateau.add(block, clock)
-            self._fastest_ns, self._fastest_mhz = min(self._fastest_ns, level), max(self._fastest_mhz, clock.mhz or 0)
+            self._keep_fastest(level, clock)
             self._learn([])
         self.usual_ns = round(self._usual.level if self._lasting is None else self._lasting.usual_ns)
 
@@ -171,24 +186,32 @@ class Detector:
     def _lasting_extra_ns(self) -> int:
         return self._lasting.ns - self._lasting.usual_ns if self._lasting else 0
 
-    def _is_held_down(self, level: float) -> bool:
+    def _keep_fastest(self, level: float, clock: Clock) -> None:
         """NVML shows a limit late, so the first blocks under it count as usual. Hence the fastest is the measure."""
-        mhz, throttled = self.clock
-        is_lower = throttled and mhz is not None and mhz <= (1 - MIN_CLOCK_CHANGE) * self._fastest_mhz
-        return is_lower and level >= (1 + MIN_CLOCK_CHANGE) * self._fastest_ns
+        if clock.mhz:
+            self._fastest_ns, self._fastest_mhz = min(self._fastest_ns, level), max(self._fastest_mhz, clock.mhz)
+
+    def _is_held_down(self, level: float, mhz: float) -> bool:
+        is_lower = mhz <= (1 - MIN_CLOCK_CHANGE) * self._fastest_mhz
+        return self._lasting is None and is_lower and level >= (1 + MIN_CLOCK_CHANGE) * self._fastest_ns
+
+    def _may_be_held_down(self, level: float, clock: Clock) -> bool:
+        """A limited clock wavers, so a block that goes on with a suspect stretch is judged by the stretch's clock."""
+        mhz = self._suspect.mhz or clock.mhz
+        return mhz is not None and (clock.throttled or self._suspect.throttled) and self._is_held_down(level, mhz)
 
     def _judge_suspect(self, block: list[Timed]) -> None:
         suspect, plateau = self._suspect, self._plateau
-        by_clock = self._lasting is None and self._is_held_down(suspect.level)
+        mhz = suspect.mhz or self._fastest_mhz
+        by_clock = suspect.throttled and self._is_held_down(suspect.level, mhz)
         before = self._fastest_ns if by_clock else plateau.level
         extra = suspect.level - before
-        if len(suspect.levels) < MIN_LASTING_BLOCKS or extra * len(suspect.levels) * BLOCK < MIN_LASTING_LOSS_NS:
+        if suspect.blocks < MIN_LASTING_BLOCKS or extra * suspect.blocks * BLOCK < MIN_LASTING_LOSS_NS:
             return
         host_extra = statistics.median(suspect.host_levels) - before
         spot = self._blame(suspect.a_step, extra, host_extra)
-        mhz = statistics.median(each.mhz or self._fastest_mhz for each in suspect.clocks)
-        # No kernel slows by more than the clock does, which bounds the clock's part.
-        if by_clock and before * (self._fastest_mhz / mhz - 1) >= ENOUGH * extra and spot.cause != "dataloader":
+        clocks_part = before * (self._fastest_mhz / mhz - 1) if by_clock else 0
+        if by_clock and clocks_part >= MIN_CLOCK_SHARE * extra and spot.cause != "dataloader":
             spot = Spot("throttle")
         self._suspect = _Stretch()
         if spot.cause == PROFILER or (spot.cause != "throttle" and suspect.level < self._slower * plateau.level):

@@ -125,7 +125,9 @@ class Watcher:
             self._triggers.end(self._number)
         with tolerated("judge the last steps"):
             if not cuda.capturing():
-                self._windows.close(None)
+                # On a GPU, an event that is recorded now would count the time since the last step into that step.
+                if not self._windows.is_on_gpu:
+                    self._windows.close(None)
                 time.sleep(LAST_EVENT_S * self._windows.is_on_gpu)
                 self._judge_finished()
             self._series.close(self._detector.clock)

@@ -83,6 +83,11 @@ def test_schedulers_scalers_and_generators_are_put_back(deterministic):
 
 def on_a_stream_of_its_own(loop, loss):
     with torch.cuda.stream(torch.cuda.Stream()):
+        loop.fixed.add_(0)
+
+
+def allocating_on_a_stream_of_its_own(loop, loss):
+    with torch.cuda.stream(torch.cuda.Stream()):
         torch.zeros(1, device="cuda")
 
 
@@ -94,6 +99,7 @@ def on_a_stream_of_its_own(loop, loss):
         (lambda loop, loss: print("a step"), "wrong", "calls print"),
         (lambda loop, loss: torch.ones(2).cuda(), "wrong", "stale input"),
         (on_a_stream_of_its_own, "wrong", "stream"),
+        (allocating_on_a_stream_of_its_own, "failed", "captur"),
         (lambda loop, loss: loss.item() > 100, "failed", "uses the value"),
         (lambda loop, loss: bool(loss > 100), "failed", "waits for the GPU at test_gpu.py"),
         (lambda loop, loss: torch.cuda.current_stream().record_event().query(), "failed", "captur"),

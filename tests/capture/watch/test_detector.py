@@ -89,6 +89,24 @@ def test_a_clock_that_fell_too_little_to_explain_a_slowdown_is_not_its_cause():
     assert [each[1:] for each in slow] == [("python", "at train.py:9 (flush)", True)]
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_limit_that_tightens_is_found_though_the_clock_is_read_late_and_wavers(seed):
+    """The figures are an H100's, for a matmul whose input goes from zeros to random numbers."""
+    rng = random.Random(seed)
+    readings = [Clock(rng.choice([1380, 1515, 1530, 1560, 1560, 1590, 1650]), rng.random() < 0.9) for _ in range(30)]
+
+    def clock(number):
+        return Clock() if number < 190 else Clock(1695, True) if number < 700 else readings[number // 150]
+
+    def step(number):
+        return {FORWARD: rng.gauss(1, 0.01) * (1.26 if number < 40 else 1.365 if number < 624 else 1.64)}
+
+    (slow,) = watched(4000, step, clock).slow.values()
+    assert (slow.cause, slow.lasting, slow.until) == ("throttle", True, None) and 624 <= slow.step <= 1100
+    assert slow.usual_ns == pytest.approx(1.365 * MS, rel=0.02) and slow.where.startswith("1,695 to 1,5")
+    assert not watched(4000, lambda _: step(300), clock).slow
+
+
 def test_a_slow_creep_is_seen():
     assert [each[3] for each in found(5000, lambda n: {FORWARD: 4 + n / 1500})] == [True]
 

@@ -256,6 +256,17 @@ def test_the_gpus_own_time_is_seen_with_no_sync_and_a_capture_is_unharmed(tmp_pa
 
 
 @pytest.mark.gpu
+def test_the_time_after_the_last_step_is_no_part_of_it(tmp_path):
+    with graphprof.watch(tmp_path) as watch:
+        for _ in range(103):
+            torch.cuda._sleep(2_000_000)
+            torch.cuda.synchronize()
+            watch.step()
+        time.sleep(0.3)
+    assert not [each for each in watch.report.watch.slow_steps if each.step > 85]
+
+
+@pytest.mark.gpu
 def test_an_allocators_retry_is_named(tmp_path):
     def refill():
         blocks = [torch.empty(30 << 20, dtype=torch.uint8, device="cuda") for _ in range(60)]
