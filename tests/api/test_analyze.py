@@ -245,6 +245,15 @@ def test_a_trace_stored_by_version_1_opens_whole():
     assert [region.confidence for region in gpu.regions if region.kind == "cooldown"] == ["certain"] * 3
 
 
+def test_a_watch_log_stored_by_version_1_opens_whole():
+    stored = json.loads((STORED / "watch-1" / "job.watch.json").read_text())
+    watch = graphprof.analyze(STORED / "watch-1").to_dict()["watch"]
+    for slow in stored["slow_steps"]:
+        del slow["trace"]  # a name in the log, and a path in the report
+
+    assert contains(watch, {key: stored[key] for key in ("steps", "step_ns", "series", "slow_steps", "max_mhz")})
+
+
 def test_a_newer_report_asks_for_an_upgrade(tmp_path):
     path = tmp_path / "report.json"
     path.write_text('{"schema_version": 99, "errors": [], "traces": []}')
