@@ -9,6 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
@@ -22,6 +23,11 @@ from graphprof.integrations.tensorboard import logdir
 pytestmark = pytest.mark.slow
 
 pytest.importorskip("tensorboard")
+
+
+def write_log(path, trace_name):
+    log = json.loads((Path(__file__).parents[1] / "api/stored/watch-1/job.watch.json").read_text())
+    path.write_text(json.dumps(log | {"traces": [{"name": trace_name, "step": 634, "steps": 7}]}))
 
 
 @pytest.fixture(scope="module")
@@ -47,12 +53,13 @@ def address(top, samples, hostile, whitespace):
         (top / "logs/a solver" / name).write_text(content)
     with contextlib.closing(sqlite3.connect(top / "logs/a solver/study.sqlite")) as database:
         database.execute("create table trials (id)")
-    # Three ways out of the logdir.
+    # Four ways out of the logdir.
     (top / "outside").mkdir()
     shutil.copy(samples / "loader-starved.json.gz", top / "outside/private.pt.trace.json.gz")
     (top / "logs/leaks/link.pt.trace.json.gz").symlink_to(top / "outside/private.pt.trace.json.gz")
     (top / "logs/leaks/folder").symlink_to(top / "outside")
     (top / "logs/leaks/report.trace.json").write_text(json.dumps(whitespace.to_dict()))
+    write_log(top / "logs/leaks/job.watch.json", "link.pt.trace.json.gz")
 
     url = f"http://127.0.0.1:{(port := free_port())}/"
     flags = [f"--logdir={top / 'logs'}", "--host=127.0.0.1", f"--port={port}", "--load_fast=false"]
@@ -159,6 +166,27 @@ def test_a_pasted_link_is_followed_or_refused_and_refresh_says_what_it_found(add
         os.unlink(late)
 
 
+def test_a_watched_job_has_its_chart_and_leads_to_its_trace(address, top, samples, new_tab):
+    (folder := top / "logs/watched").mkdir()
+    try:
+        shutil.copy(samples / "loader-starved.json.gz", folder / "vm_1.1798214639000.pt.trace.json.gz")
+        write_log(folder / "vm_1.1798214638000.watch.json", "vm_1.1798214639000.pt.trace.json.gz")
+        page = new_tab(address, viewport={"width": 1400, "height": 1100}).page
+        page.goto(address + "#graphprof&p.graphprof.run=watched")
+        plugin = page.frame_locator("iframe[src*='name=graphprof']")
+        report = plugin.frame_locator("iframe")
+
+        report.locator("h1", has_text="Watched 1,500 steps").wait_for()
+        assert plugin.locator("#worker option:checked").inner_text().startswith("Watched: vm_1 · 2026-12-2")
+        strokes = report.locator("polyline").evaluate_all("(all) => all.map((each) => getComputedStyle(each).stroke)")
+        assert len(set(strokes) - {"none"}) == 2
+        assert "to step 1,309" in report.locator("table").last.inner_text()
+        report.locator("summary", has_text="steps 634 to 640").click()
+        assert "data loader" in Timeline(page, report).details("Time spent", 7e6)
+    finally:
+        shutil.rmtree(folder)
+
+
 def test_traces_are_listed_newest_first_with_readable_times(tmp_path, monkeypatch):
     names = ["vm_1.1798214638858938403.pt.trace.json", "vm_2.1798218238000.pt.trace.json", "other.pt.trace.json"]
     for name in names:
@@ -176,6 +204,7 @@ def test_nothing_outside_the_logdir_is_served(address):
     for run, worker in [
         ("leaks", "link.pt.trace.json.gz"),
         ("leaks", "report.trace.json"),
+        ("leaks", "job.watch.json"),
         ("leaks/folder", "private.pt.trace.json.gz"),
         ("../outside", "private.pt.trace.json.gz"),
         ("spoilt", "../../outside/private.pt.trace.json.gz"),

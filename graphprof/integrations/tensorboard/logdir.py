@@ -7,9 +7,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from graphprof.api.inputs import watched
+from graphprof.common import watch_log
+from graphprof.common.errors import InputError
 from graphprof.common.record import TRACE_NAME
 from graphprof.trace.files.content import NAMES_OF_TRACES, Content, content_at, looks_like_trace
-from graphprof.trace.files.source import unpacked_name
+from graphprof.trace.files.source import opened, unpacked_name
 
 # Only these are opened: a logdir may hold a great many images and checkpoints.
 _NAMES = (".json", ".sqlite", ".xplane.pb", "_results.db")
@@ -52,11 +55,18 @@ def as_text(name: str) -> str:
 
 def worker_title(name: str) -> str:
     """torch names a trace WORKER.STAMP.pt.trace.json. The time is given in this machine's zone."""
+    if name.endswith(watch_log.SUFFIX):
+        return f"Watched: {worker_title(_as_trace_name(name))}"
     if not (parts := TRACE_NAME.fullmatch(name)):
         return name
     seconds = _seconds(name)
     when = datetime.fromtimestamp(seconds).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z") if seconds else parts[2]
     return " · ".join(filter(None, [parts[1], when]))
+
+
+def _as_trace_name(log_name: str) -> str:
+    """A watch's log has the same worker and stamp in its name as a trace."""
+    return log_name.removesuffix(watch_log.SUFFIX) + ".pt.trace.json"
 
 
 def _seconds(name: str) -> int:
@@ -65,18 +75,34 @@ def _seconds(name: str) -> int:
     return int(stamp[:_DIGITS_OF_SECONDS]) if stamp and len(stamp) in _STAMP_LENGTHS else 0
 
 
-def _newest_first(name: str) -> tuple[int, list[str]]:
-    return -_seconds(name), _natural(name)
+def _newest_first(name: str) -> tuple[bool, int, list[str]]:
+    """A watch's log comes before the traces, since its page leads to them."""
+    is_log = name.endswith(watch_log.SUFFIX)
+    return not is_log, -_seconds(_as_trace_name(name) if is_log else name), _natural(name)
 
 
 def _is_served(path: Path, root: Path) -> bool:
     """A file that is named as a trace is listed even if it is broken, so that its reader learns why."""
-    # A link, or a saved report with the paths in it, could lead out of the logdir.
-    if not Path(os.path.realpath(path)).is_relative_to(root) or not looks_like_trace(path):
+    if not _stays_inside(path, root) or not looks_like_trace(path):
         return False
     content = content_at(path)
-    named = unpacked_name(path).endswith(NAMES_OF_TRACES)
-    return content in (Content.TRACE, Content.EXPORT) or (named and content != Content.SAVED_REPORT)
+    if content == Content.WATCH_LOG:
+        return all(_stays_inside(Path(each), root) for each in _traces_of_log(path))
+    return content in (Content.TRACE, Content.EXPORT) or unpacked_name(path).endswith(NAMES_OF_TRACES)
+
+
+def _stays_inside(path: Path, root: Path) -> bool:
+    """A link, or a saved report with the paths in it, could lead out of the logdir."""
+    return Path(os.path.realpath(path)).is_relative_to(root) and content_at(path) != Content.SAVED_REPORT
+
+
+def _traces_of_log(path: Path) -> list[str]:
+    """These are opened with the log."""
+    try:
+        with opened(path) as source:
+            return watched.traces_of({str(path): watched.read_log(source)})
+    except InputError:
+        return []
 
 
 def _natural(name: str) -> list[str]:

@@ -86,6 +86,7 @@ def _chart(chart: MemoryChart, memory: MemoryReport, origin: int | None) -> Mark
     legend = [
         key(style, PARTS[part], " ", tag("b", byte_size(memory.at_peak_bytes[part]), data_sizes=_changes(level)))
         for (part, style), level in zip(_STYLES.items(), chart.parts, strict=True)
+        if level.any()
     ]
     if memory.device >= 0:
         swatch = tag("span", class_="swatch reserved") if shows_reserve else None

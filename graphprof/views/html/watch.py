@@ -50,20 +50,21 @@ def _charts(watch: WatchReport) -> Content:
         for each in watch.slow_steps
         if each.step <= steps
     ]
+    is_joined = any(point.steps > 1 for point in series)
     shapes = [
         [_band(each.step, each.steps, steps, "profiler") for each in watch.traces],
-        _curve(series, steps, lambda point: height(point.longest_ns), "host"),
-        _curve(series, steps, lambda point: height(point.mean_ns), "compute"),
+        _curve(series, steps, lambda point: height(point.longest_ns), "host") if is_joined else None,
+        _curve(series, steps, lambda point: height(point.mean_ns), "kernel"),
     ]
-    legend = [key("compute", "Step time"), key("host", "Longest step") if len(series) < steps / 2 else None]
+    legend = [key("kernel", "Step time, on a log scale"), key("host", "Longest step") if is_joined else None]
     legend += [key("profiler", "Traced") if watch.traces else None]
     legend += [tag("span", tag("span", class_="mark"), " Slow") if marks else None]
     charts = [_chart("Step time over the run", legend, shapes, marks, (duration(high), duration(low)), steps)]
     if clocked := [point for point in series if point.mhz]:
         top = max(watch.max_mhz or 0, *(point.mhz or 0 for point in clocked))
         held = [_band(point.step, point.steps, steps, "throttle") for point in clocked if point.throttled]
-        curve = _curve(clocked, steps, lambda point: (point.mhz or 0) / top, "compute")
-        legend = [key("compute", "SM clock"), key("throttle", "Held down by a limit") if held else None]
+        curve = _curve(clocked, steps, lambda point: (point.mhz or 0) / top, "kernel")
+        legend = [key("kernel", "SM clock"), key("throttle", "Held down by a limit") if held else None]
         charts.append(_chart("Clock over the run", legend, [held, curve], None, (f"{top:,.0f} MHz", "0"), steps))
     return charts
 

@@ -45,7 +45,7 @@ def _length(row: model.Gap | model.Step, _: object) -> int:
 
 
 def _lasted(step: WatchedSlowStep, _: object) -> str | None:
-    return None if not step.lasting else "to the end" if step.until is None else f"to step {step.until:,}"
+    return None if not step.lasting else "to the end" if step.until is None else f"to step {step.until - 1:,}"
 
 
 KERNELS = Table(
