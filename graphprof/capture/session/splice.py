@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import msgspec
+from isal.igzip import IGzipFile
 
 from graphprof.capture.session.sampler import ClockSample
 from graphprof.common.errors import GraphprofError
@@ -34,10 +35,6 @@ _NO_EVENTS = re.compile(rb"\s*\]")
 
 def _gzipped(file: IO[bytes]) -> Any:
     # The fastest level, since the job waits. The header holds no name, or `gunzip -N` would use the temporary one.
-    try:
-        from isal.igzip import IGzipFile
-    except ImportError:
-        return gzip.GzipFile("", "wb", compresslevel=1, fileobj=file)
     return IGzipFile("", "wb", compresslevel=1, fileobj=file)
 
 

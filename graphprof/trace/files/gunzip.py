@@ -1,10 +1,11 @@
 """Unpacks gzip as far as it can be. `gzip.open` loses what it holds when it meets a fault, and all that follows."""
 
 import contextlib
-import importlib
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+from isal import isal_zlib
 
 MAGIC = b"\x1f\x8b\x08"
 _GZIP_WINDOW = 31  # zlib's code for "expect a gzip header"
@@ -20,17 +21,13 @@ class Gunzip:
         self._block_bytes = block_bytes
 
     def __iter__(self) -> Iterator[bytes]:
-        try:
-            isal_zlib: Any = importlib.import_module("isal.isal_zlib")
-        except ImportError:
-            yield from self._members(self._packed, zlib)
-            return
         given = 0
         try:
             for block in self._members(self._packed, isal_zlib if self._again else zlib):
                 given += len(block)
                 yield block
-        except isal_zlib.error:  # isal is three times as fast, but only zlib can go back to before a fault
+        except isal_zlib.error:  # type: ignore[misc]  # its stub calls the class an instance
+            # isal is three times as fast, but only zlib can go back to before a fault.
             assert self._again
             for block in self._members(self._again(), zlib):
                 if len(block) > given:

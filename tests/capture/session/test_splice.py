@@ -1,6 +1,5 @@
 import gzip
 import json
-import sys
 import tempfile
 from decimal import Decimal
 from pathlib import Path
@@ -53,10 +52,7 @@ def test_only_the_record_and_exactly_timed_counters_are_added(layout, base_at, n
     )
 
 
-@pytest.mark.parametrize("isal", [True, False])
-def test_a_real_trace_is_copied_byte_for_byte(samples, monkeypatch, isal):
-    if not isal:
-        monkeypatch.setitem(sys.modules, "isal.igzip", None)
+def test_a_real_trace_is_copied_byte_for_byte(samples, monkeypatch):
     monkeypatch.setattr("graphprof.capture.session.splice.CHUNK_BYTES", 4099)
     raw = gzip.decompress((samples / "gemm-cooldown.json.gz").read_bytes())
     head, events = raw.split(b'"traceEvents": [')

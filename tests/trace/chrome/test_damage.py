@@ -2,7 +2,6 @@ import functools
 import gzip
 import json
 import random
-import sys
 import tracemalloc
 import zlib
 
@@ -155,13 +154,6 @@ def test_every_cut_keeps_the_whole_events_before_it(tmp_path, indent):
             assert (len(trace.work), codes(trace)) == (1 + (cut >= ends[1]), ["truncated"]), cut
 
 
-@pytest.fixture(params=["isal", "zlib"])
-def either_inflater(request, monkeypatch):
-    if request.param == "zlib":
-        monkeypatch.setitem(sys.modules, "isal.isal_zlib", None)
-
-
-@pytest.mark.usefixtures("either_inflater")
 class TestGzip:
     def test_a_cut_stream_gives_all_that_it_holds(self, tmp_path):
         packed = gzip.compress(text(steps(300)))
