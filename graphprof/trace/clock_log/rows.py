@@ -1,6 +1,7 @@
 """Splits a log into columns of cells, past titles, repeated headers and cut lines."""
 
 import codecs
+import contextlib
 import csv
 import functools
 import io
@@ -11,13 +12,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphprof.trace.clock_log import fields, stamps
-from graphprof.trace.clock_log.cells import Cells
 from graphprof.trace.clock_log.fields import Layout
 from graphprof.trace.files.limits import Refusal
 from graphprof.trace.files.source import Source
 from graphprof.trace.model import Ints
+
+Cells = NDArray[np.object_]  # of str
 
 _DELIMITERS = (",", ";", "\t", "|", " ")
 _MAX_LINE = 1 << 16  # every column of nvidia-smi takes 6 KB
@@ -43,11 +46,11 @@ class RowBatch:
     """Successive lines under one header. Those that are not samples have an UNREADABLE stamp."""
 
     header: Header
-    cells: Cells  # row after row
+    cells: Cells  # a row for each line
     stamps: Ints  # as from stamps.parse()
 
     def column(self, field: str) -> Cells:
-        return self.cells[self.header.layout[field] : len(self.stamps) * self.header.width : self.header.width]
+        return self.cells[:, self.header.layout[field]]
 
 
 class Rows:
@@ -72,24 +75,24 @@ class Rows:
                     yield self._batch(self._header, lines[done : done + self._batch_lines], ended)
                 elif self._lines_done > _MAX_TITLE_LINES and not self._last_row:
                     raise Refusal(self._why_empty())
-                elif self._take_header(line := lines.text(done)) or self._partial or not self._starts_bare(line):
+                elif self._take_header(line := lines[done]) or self._partial or not self._starts_bare(line):
                     self._lines_done += 1
         if not self._last_row:
             raise Refusal(self._source.fault or self._why_empty())
 
-    def _batch(self, header: Header, lines: Cells, ended: bool) -> RowBatch:
+    def _batch(self, header: Header, lines: list[str], ended: bool) -> RowBatch:
         """These lines, up to and including any that changes the header."""
         cells, layout, width = self._cells(header, lines, ended), header.layout, header.width
-        times = [cells[layout[field] :: width] for field in ("date", "time") if field in layout]
-        found = stamps.parse(*times)
+        times = [cells[:, layout[field]] for field in ("date", "time") if field in layout]
+        found = stamps.parse(map(" ".join, zip(*times, strict=True)))
         if len(times) > 1 and len(rows := np.flatnonzero(found[:, stamps.FORM] == stamps.UNREADABLE)):
             found[rows] = stamps.parse(times[-1][rows])  # the time may have a date of its own
         readable = found[:, stamps.FORM] != stamps.UNREADABLE
         self._batch_lines = min(2 * self._batch_lines, _MAX_BATCH_CELLS // width + 1)
         stop = len(lines)
         for row in np.flatnonzero(~readable).tolist():
-            line = lines.text(row)
-            if not self._bad_time and re.search(r"\d", time := " ".join(each.text(row).strip() for each in times)):
+            line = lines[row]
+            if not self._bad_time and re.search(r"\d", time := " ".join(each[row].strip() for each in times)):
                 self._bad_time = (self._lines_done + row + 1, time)
             if not self._take_header(line):
                 self.skipped += ended and line.lstrip(' "')[:1].isdigit()
@@ -97,28 +100,28 @@ class Rows:
                 stop, self._batch_lines = row + 1, _FIRST_BATCH
                 break
         if len(rows := np.flatnonzero(readable[:stop])):
-            self._last_row = cells[rows[-1] * width : (rows[-1] + 1) * width].texts()
+            self._last_row = list(cells[rows[-1]])
         self._lines_done += stop
-        return RowBatch(header, cells, found[:stop])
+        return RowBatch(header, cells[:stop], found[:stop])
 
-    def _cells(self, header: Header, lines: Cells, ended: bool) -> Cells:
-        """`width` cells for each line."""
+    def _cells(self, header: Header, lines: list[str], ended: bool) -> Cells:
+        """A row of `header.width` cells for each line."""
         delimiter, width = header.delimiter, header.width
-        text = lines.data[lines.start[0] : lines.end[-1] + 1]
-        if ended and delimiter != " " and b'"' not in text:  # plain lines are split all at once
-            cells = Cells.split(text.translate(bytes.maketrans(delimiter.encode(), b"\n")))
-            if np.array_equal(cells.end[width - 1 :: width], lines.end - lines.start[0]):
-                return cells
-        above, split = self._last_row, []
-        for line in lines.texts():
+        if ended and delimiter != " " and all(lines) and '"' not in "".join(lines):  # plain lines are split all at once
+            with contextlib.suppress(ValueError):  # they differ in width
+                cells = np.loadtxt(lines, object, comments=None, delimiter=delimiter, ndmin=2)
+                if cells.shape == (len(lines), width):
+                    return cells
+        above, rows = self._last_row, []
+        for line in lines:
             row = _split(line, delimiter)
             last = len(row) - 1
             may_be_cut = (len(row) < width or not ended) and last < len(above) and re.search(r"\d", above[last])
             if may_be_cut and len(row[last]) < len(above[last].strip()):
                 row.pop()  # `14` may be what is left of `1410`
             above = [""] * width if any(row[width:]) else row[:width] + [""] * (width - len(row))
-            split += above
-        return Cells.of(split)
+            rows.append(above)
+        return np.array(rows, object)
 
     def _take_header(self, line: str) -> bool:
         """Whether the line is a header. One with a time and a clock holds from here on."""
@@ -133,7 +136,7 @@ class Rows:
 
     def _starts_bare(self, line: str) -> bool:
         cells = _without_empty_tail(_split(line, ","))
-        forms = stamps.parse(Cells.of(cell if ":" in cell else "" for cell in cells))[:, stamps.FORM]
+        forms = stamps.parse(cell if ":" in cell else "" for cell in cells)[:, stamps.FORM]
         times = np.flatnonzero(forms != stamps.UNREADABLE)
         if len(times) and (header := Header(fields.layout_by_units(cells, int(times[0])), ",", len(cells))).usable:
             self._header, self.headerless = header, True
@@ -157,17 +160,16 @@ class Rows:
         return f"it has no header that names a time column and an SM clock column. Record {record}"
 
 
-def _blocks(source: Source) -> Iterator[tuple[Cells, bool]]:
+def _blocks(source: Source) -> Iterator[tuple[list[str], bool]]:
     """The lines, a block at a time, and whether they were ended: the file's last one may be cut."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    rest = b""
+    rest = ""
     for block in codecs.iterdecode(source, source.encoding, "replace"):
-        text = rest + _plain_text(newlines.decode(block)).encode()
-        lines, rest = Cells.split(text), text[text.rfind(b"\n") + 1 :]
-        if (lines.end - lines.start).max(initial=len(rest)) > _MAX_LINE:
+        *lines, rest = (rest + _plain_text(newlines.decode(block))).split("\n")
+        if max(map(len, [*lines, rest])) > _MAX_LINE:
             raise Refusal(f"it has a line of over {_MAX_LINE >> 10} KB, so it is not a clock log")
         yield lines, True
-    yield Cells.split(rest + b"\n"), newlines.decode("", final=True) == "\n"
+    yield [rest], newlines.decode("", final=True) == "\n"
 
 
 def _plain_text(text: str) -> str:

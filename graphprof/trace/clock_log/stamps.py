@@ -8,6 +8,7 @@ import datetime
 import functools
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from decimal import Decimal, DecimalException
 from typing import NamedTuple
 
@@ -15,7 +16,6 @@ import numpy as np
 from dateutil import parser
 
 from graphprof.common.units import MS, SECOND, US
-from graphprof.trace.clock_log.cells import Cells
 from graphprof.trace.clock_log.fields import plain_number
 from graphprof.trace.model import Ints
 
@@ -27,6 +27,7 @@ WALL_TIMES = range(946_684_800 * SECOND, 7_258_118_400 * SECOND)  # those years
 _SERIAL_DAYS = range(36_526, 109_575)  # and as a spreadsheet counts them
 _SERIAL_EPOCH = 25_569
 _EPOCH = datetime.datetime(1970, 1, 1)
+_MAX_CELL_BYTES = 96  # a longer cell is prose, and only its start is looked at
 _MAX_DECIMALS = 14  # a nanosecond of a day
 
 _TO_PATTERN = bytes.maketrans(b"123456789", b"0" * 9)
@@ -52,22 +53,19 @@ MONTH_FIRST, DAY_FIRST, FORM = range(3)
 _NO_STAMP = (0, 0, UNREADABLE)
 
 
-def parse(*columns: Cells) -> Ints:
-    """A row for each cell, with the columns MONTH_FIRST, DAY_FIRST and FORM (an index into FORMS, or UNREADABLE).
-
-    Several columns, such as a date and a time, are read as one.
-    """
-    table, *others = (each.table() for each in columns)
-    for other in others:
-        table = np.hstack([table, np.full((len(table), 1), ord(" "), np.uint8), other])
+def parse(cells: Iterable[str]) -> Ints:
+    """A row for each cell, with the columns MONTH_FIRST, DAY_FIRST and FORM (an index into FORMS, or UNREADABLE)."""
+    texts = np.array([cell.encode()[:_MAX_CELL_BYTES] for cell in cells], bytes)
+    table = texts.view(np.uint8).reshape(len(texts), texts.itemsize)  # a row of bytes for each cell
+    table[table == 0] = ord(" ")
     stamps = np.full((len(table), len(_NO_STAMP)), _NO_STAMP, np.int64)
     for pattern, rows in _by_pattern(table).items():
         if clock := _CLOCK.search(pattern):
             stamps[rows] = _clock_times(table[rows], clock)
         elif number := _DECIMAL.fullmatch(pattern):
             stamps[rows] = _numbers(table[rows], number)
-        elif b"0" in pattern and not others:
-            stamps[rows] = parse(Cells.of(map(_as_decimal, columns[0][rows].texts())))
+        elif b"0" in pattern:
+            stamps[rows] = parse(_as_decimal(text.decode(errors="replace")) for text in texts[rows])
     return stamps
 
 
