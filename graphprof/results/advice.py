@@ -1,4 +1,4 @@
-"""The parts of a report that say what to change. Their public fields are keys of `analyze --json`."""
+"""A report's findings, and its parts that say what to change. Their public fields are keys of `analyze --json`."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -22,6 +22,17 @@ class Place:
     function: str | None = None
     module: str | None = None
     op: str | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    message: str
+    advice: str
+    cost_ns: int
+    device: int
+    start_ns: int  # where the best example is
+    end_ns: int
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,23 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from graphprof.common.record import SessionRecord
-from graphprof.results.advice import Blocker, Copies, CpuReport, EagerOp, Fix, PlanStep, QueuedWait, StepModel, WhatIf
+from graphprof.results.advice import (
+    Blocker,
+    Copies,
+    CpuReport,
+    EagerOp,
+    Finding,
+    Fix,
+    PlanStep,
+    QueuedWait,
+    StepModel,
+    WhatIf,
+)
 from graphprof.results.busy import ModuleTotal, OpTotal, ShapeTotal
-from graphprof.results.causes import HOST_CAUSES, MISLEADING
+from graphprof.results.causes import MISLEADING
 from graphprof.results.collectives import CollectiveTotal, LateArrival, Matched
 from graphprof.results.compiling import Compiling
+from graphprof.results.entries import Entry, in_order
 from graphprof.results.gate import Gate
 from graphprof.results.memory import MemoryReport
 from graphprof.results.result import FrozenMap, Result
@@ -31,17 +43,6 @@ MIN_JUDGED_NS = 100_000
 STRAY_SHARE = 0.01  # of the busiest GPU's time and kernels
 
 Confidence = Literal["certain", "likely"]
-
-
-@dataclass(frozen=True)
-class Finding:
-    kind: str
-    message: str
-    advice: str
-    cost_ns: int
-    device: int
-    start_ns: int  # where the best example is
-    end_ns: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,20 +221,19 @@ class TraceReport:
     def ran_out_of_memory(self) -> bool:
         return any(each.out_of_memory for each in self.memory)
 
-    def findings_around_fixes(self) -> tuple[list[Finding], list[Finding]]:
-        """Those to read before the fixes, and those to read after. One that a fix repeats is in neither."""
-        fixed = {("host" if fix.cause in HOST_CAUSES else fix.cause, fix.device) for fix in self.fixes}
-        rest = [finding for finding in self.findings if (finding.kind, finding.device) not in fixed]
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        """The findings and fixes, in the order in which to read them."""
         trivial = {("throttle", device.id) for device in self.devices if device.throttling_is_trivial}
         # A fix matters little beside a wait that takes most of the time and that no fix explains.
         spans = {device.id: device.span_ns for device in self.devices}
-        first = [
+        urgent = [
             each
-            for each in rest
+            for each in self.findings
             if (each.kind in MISLEADING and (each.kind, each.device) not in trivial)
             or (each.kind in ("queued", "unknown") and 2 * each.cost_ns > spans.get(each.device, 0))
         ]
-        return first, [each for each in rest if each not in first]
+        return in_order(self.fixes, self.findings, urgent)
 
     @property
     def main_devices(self) -> tuple[DeviceReport, ...]:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from graphprof.analysis.totals import Totals
-from graphprof.results.report import DeviceReport, Finding, Region
+from graphprof.results.advice import Finding
+from graphprof.results.report import DeviceReport, Region
 
 # Every trace has a little idle time of every kind. Under this share of the span it is not worth a finding.
 NOTABLE_SHARE = 0.01

@@ -5,7 +5,7 @@ import numpy as np
 from graphprof.analysis.findings.building import gap_finding, regions
 from graphprof.analysis.totals import Totals
 from graphprof.common.units import count, duration
-from graphprof.results.report import Finding
+from graphprof.results.advice import Finding
 
 
 def find(totals: Totals) -> Finding | None:

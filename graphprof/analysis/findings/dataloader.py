@@ -7,8 +7,7 @@ from graphprof.analysis.base.host import outermost
 from graphprof.analysis.findings.building import gap_finding, is_notable
 from graphprof.analysis.totals import Totals
 from graphprof.common.units import duration
-from graphprof.results.advice import Place
-from graphprof.results.report import Finding
+from graphprof.results.advice import Finding, Place
 from graphprof.trace.model import HostRole, Ints
 
 SLOW_BATCH_SHARE = 0.1  # of the longest wait; taking a batch that is ready costs far less

@@ -3,7 +3,7 @@
 from graphprof.analysis.findings.building import gap_finding
 from graphprof.analysis.totals import Totals
 from graphprof.common.units import count
-from graphprof.results.report import Finding
+from graphprof.results.advice import Finding
 
 
 def find(totals: Totals) -> Finding | None:

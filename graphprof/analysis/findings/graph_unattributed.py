@@ -7,7 +7,7 @@ from graphprof.analysis.findings.building import NOTABLE_SHARE
 from graphprof.analysis.totals import Totals
 from graphprof.common.captured import CapturedGraphs
 from graphprof.common.units import count, duration, percent
-from graphprof.results.report import Finding
+from graphprof.results.advice import Finding
 
 
 def find(totals: Totals) -> Finding | None:

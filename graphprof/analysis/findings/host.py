@@ -6,9 +6,9 @@ from graphprof.analysis.findings.building import gap_finding, is_notable
 from graphprof.analysis.places import briefly
 from graphprof.analysis.totals import Totals
 from graphprof.common.units import duration, percent
-from graphprof.results.advice import Fix
+from graphprof.results.advice import Finding, Fix
 from graphprof.results.causes import BY_KEY
-from graphprof.results.report import DeviceReport, Finding
+from graphprof.results.report import DeviceReport
 
 NAMED_CAUSES = 3
 MIN_NAMED_SHARE = 0.05

@@ -6,9 +6,8 @@ from importlib import import_module
 
 from graphprof.analysis.findings import host
 from graphprof.analysis.totals import Totals
-from graphprof.results.advice import Fix
+from graphprof.results.advice import Finding, Fix
 from graphprof.results.causes import BY_KEY
-from graphprof.results.report import Finding
 
 
 def list_findings(gpus: Sequence[Totals], fixes: Sequence[Fix]) -> tuple[Finding, ...]:

@@ -3,7 +3,7 @@
 from graphprof.analysis.findings.building import gap_finding, is_notable
 from graphprof.analysis.idle.gaps import only_probing
 from graphprof.analysis.totals import Totals
-from graphprof.results.report import Finding
+from graphprof.results.advice import Finding
 
 
 def find(totals: Totals) -> Finding | None:

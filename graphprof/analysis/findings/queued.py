@@ -5,7 +5,7 @@ from graphprof.analysis.idle.queued import FIRST_OF_REPLAY, INSIDE_REPLAY, LONG_
 from graphprof.analysis.places import briefly
 from graphprof.analysis.totals import Totals
 from graphprof.common.units import count, duration
-from graphprof.results.report import Finding
+from graphprof.results.advice import Finding
 
 
 def find(totals: Totals) -> Finding | None:

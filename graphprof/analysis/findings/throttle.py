@@ -4,7 +4,8 @@ from graphprof.analysis.base.traits import ProgramTraits
 from graphprof.analysis.findings.building import regions
 from graphprof.analysis.totals import Totals
 from graphprof.common.units import duration, percent
-from graphprof.results.report import DeviceReport, Finding
+from graphprof.results.advice import Finding
+from graphprof.results.report import DeviceReport
 
 _THROTTLED_BY = {
     "power_cap": "power-capped",

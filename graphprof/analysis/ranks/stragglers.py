@@ -10,10 +10,10 @@ from graphprof.analysis.advice import MIN_SAVING_SHARE, rank, saving_sentence
 from graphprof.analysis.ranks.gpus import JobGpu
 from graphprof.analysis.remedies.registry import REMEDIES
 from graphprof.common.units import count, duration, percent
-from graphprof.results.advice import Fix, PlanStep, StepModel
+from graphprof.results.advice import Finding, Fix, PlanStep, StepModel
 from graphprof.results.causes import PARTS
 from graphprof.results.collectives import LateArrival
-from graphprof.results.report import DeviceReport, Finding, RankRow, Straggler, TraceReport
+from graphprof.results.report import DeviceReport, RankRow, Straggler, TraceReport
 
 # A wait counts from this share of the span.
 MIN_WAIT_SHARE = 0.05

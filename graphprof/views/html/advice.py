@@ -1,10 +1,11 @@
 """The cards at the top of a trace: what misleads in it, what to fix, and the other findings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from graphprof.common.units import count, duration, percent
-from graphprof.results.advice import Fix
-from graphprof.results.report import Finding, TraceReport
+from graphprof.results.advice import Finding, Fix
+from graphprof.results.entries import Entry, findings_in, fixes_in, split
+from graphprof.results.report import TraceReport
 from graphprof.views.html.parts import bar, place, prose
 from graphprof.views.html.plan import code
 from graphprof.views.markup import Content, Markup, joined, tag
@@ -16,27 +17,20 @@ SHOWN_CARDS = 3  # more would push the timeline off the first screen; the best f
 
 def advice(trace: TraceReport, origin: int | None) -> Markup:
     """`origin` is time 0 of the trace's timeline, or None if there is no timeline to lead to."""
-    misleading, others = trace.findings_around_fixes()
-    lead = SHOWN_CARDS - 1 if trace.fixes else len(misleading)
-    items: list[Fix | Finding] = [*misleading[:lead], *trace.fixes, *misleading[lead:], *others]
-    # Several GPUs tend to share their troubles, so the worst of each kind comes before any repeat.
-    worst = {_kind(item): item for item in reversed(items)}
-    items.sort(key=lambda item: worst[_kind(item)] is not item)
-    cards = [
-        fix_card(item, trace, origin) if isinstance(item, Fix) else _finding(item, trace, origin) for item in items
-    ]
-    rest = cards[SHOWN_CARDS:]
-    fixes = sum(isinstance(item, Fix) for item in items[SHOWN_CARDS:])
+    shown, rest = split(trace.entries, SHOWN_CARDS)
+    fixes = len(fixes_in(rest))
     kinds = [(fixes, "more fix", "more fixes"), (len(rest) - fixes, "more finding", "")]
     summary = " and ".join(count(*kind) for kind in kinds if kind[0])
-    more = tag("details", tag("summary", summary), tag("div", rest, class_="findings")) if rest else None
+    folded = tag("div", _cards(rest, trace, origin), class_="findings")
+    more = tag("details", tag("summary", summary), folded) if rest else None
     no_fix = tag("p", prose(trace.why_no_fix), class_="no-fix") if trace.why_no_fix else None
-    above = min(len(misleading), SHOWN_CARDS)
-    return tag("div", cards[:above], no_fix, cards[above:SHOWN_CARDS], more, class_="findings")
+    cards, above = _cards(shown, trace, origin), len(findings_in(shown, "before"))
+    return tag("div", cards[:above], no_fix, cards[above:], more, class_="findings")
 
 
-def _kind(item: Fix | Finding) -> str:
-    return item.title if isinstance(item, Fix) else item.kind
+def _cards(entries: Sequence[Entry], trace: TraceReport, origin: int | None) -> list[Markup]:
+    items = (entry.item for entry in entries)
+    return [fix_card(item, trace, origin) if isinstance(item, Fix) else _finding(item, trace, origin) for item in items]
 
 
 def fix_card(fix: Fix, trace: TraceReport, origin: int | None, section: int | None = None) -> Markup:
@@ -46,7 +40,7 @@ def fix_card(fix: Fix, trace: TraceReport, origin: int | None, section: int | No
         before = max((device.span_ns for device in trace.devices if device.id == fix.device), default=0) or 1
         after, whole = max(before - fix.saving_ns, 0), "in all"
     saved, style, about = 1 - after / before, cause_style(fix.cause), "≈" if fix.estimate else ""
-    number = f"Fix {trace.fixes.index(fix) + 1}" + (", estimate" if fix.estimate else "")
+    number = f"Fix {fixes_in(trace.entries).index(fix) + 1}" + (", estimate" if fix.estimate else "")
     name = [tag("b", fix.title), f" ({CHANGES_RESULTS})" if fix.changes_results else "", ": "]
     picture = [
         bar({"rest": 1 - saved, style: saved}, {style} if fix.estimate else (), titled=False),

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from graphprof.common.units import count, duration, percent, span_of
-from graphprof.results.advice import Fix, PlanStep
+from graphprof.results.advice import Finding, Fix, PlanStep
 from graphprof.results.busy import KERNEL_CLASSES
 from graphprof.results.causes import BY_KEY
-from graphprof.results.report import DeviceReport, Finding, Report, TraceReport, drawn_times
+from graphprof.results.entries import findings_in, fixes_in
+from graphprof.results.report import DeviceReport, Report, TraceReport, drawn_times
 from graphprof.views import compiling, slow_steps, watch
 from graphprof.views import plan as words
 from graphprof.views.focus import in_focus
@@ -57,17 +58,17 @@ def _trace(trace: TraceReport, verbose: bool) -> Iterator[str]:
     yield from ("**Where the time went**", bullets(devices, None if verbose else ROWS)) if devices else ()
     yield from notes
     yield from map(prose, slow_steps.of_trace(trace, verbose))
-    first, last = trace.findings_around_fixes()
-    yield from _findings("Read this first", first, verbose)
-    if trace.fixes:
-        yield from ("**What to fix**", bullets(list(map(_fix, trace.fixes)), None if verbose else FIXES))
+    entries = trace.entries
+    yield from _findings("Read this first", findings_in(entries, "before"), verbose)
+    if fixes := fixes_in(entries):
+        yield from ("**What to fix**", bullets(list(map(_fix, fixes)), None if verbose else FIXES))
     yield prose(trace.why_no_fix or "")
     if words.has_plan(trace):
         yield f"**Plan**, from {prose(words.start(trace))}"
         yield "\n".join(f"{number}. {_step(step)}" for number, step in enumerate(trace.plan, 1))
     yield bullets([f"**What if.** {prose(words.answer(trace, each))}" for each in trace.what_if], None)
     yield from map(prose, compiling.sentences(trace.compile, verbose))
-    yield from _findings("Also", last, verbose)
+    yield from _findings("Also", findings_in(entries, "after"), verbose)
     yield from () if trace.ran_out_of_memory else memory(trace, verbose)
     if trace.devices:
         busiest = max(trace.devices, key=lambda each: each.busy_ns)

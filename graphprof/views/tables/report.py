@@ -6,7 +6,7 @@ from typing import Any
 
 from graphprof.common.units import duration
 from graphprof.results import report as model
-from graphprof.results.advice import PlanStep, WhatIf
+from graphprof.results.advice import Finding, PlanStep, WhatIf
 from graphprof.results.compiling import GraphBreak, Recompile
 from graphprof.results.report import Report
 from graphprof.results.slow_steps import TracedSlowStep
@@ -188,7 +188,7 @@ FRAMES: Frames = {
     "cpu_steps": _of_part("cpu", advice.CPU_STEPS),
     "breaks": _of_part("compile", Table("Graph breaks", "breaks", GraphBreak)),
     "recompiles": _of_part("compile", Table("Recompiles", "recompiles", Recompile)),
-    "findings": _of_traces(Table("Findings", "findings", model.Finding)),
+    "findings": _of_traces(Table("Findings", "findings", Finding)),
     "devices": _of_traces(Table("GPUs", "devices", model.DeviceReport)),
     "ranks": _of_ranks(Table("Ranks", "rows", model.RankRow)),
     "late_arrivals": _of_ranks(busy.LATE_ARRIVALS),

@@ -6,33 +6,24 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from graphprof.common.units import duration, percent
-from graphprof.results.advice import Fix
-from graphprof.results.report import Finding, TraceReport
+from graphprof.results.advice import Finding, Fix
+from graphprof.results.entries import findings_in, fixes_in, split
+from graphprof.results.report import TraceReport
 from graphprof.views import plan as words
 from graphprof.views.terminal.parts import line, table
 
 CODE_LINES = 2  # longer code would push the plan off the first screen
 
 
-def advice(trace: TraceReport, verbose: bool, entries: int) -> Iterator[RenderableType]:
-    """Unless verbose, only `entries` fixes and findings are given in full, and the rest are named in a line."""
-    misleading, others = trace.findings_around_fixes()
-    fixes = list(trace.fixes)
-    if not verbose:  # several GPUs tend to share their troubles: the worst of each kind stands for all
-        misleading, others = _worst_of_each_kind(misleading), _worst_of_each_kind(others)
-        firsts = {fix.title: fix for fix in reversed(fixes)}
-        fixes = [fix for fix in fixes if firsts[fix.title] is fix]
-    # The first fix always has its place. A second one gives way to what misleads.
-    room = len(misleading) + len(fixes) + len(others) if verbose else entries
-    warned = misleading[: room - bool(fixes)]
-    shown = fixes[: room - len(warned)]
-    others = misleading[len(warned) :] + others
-    room -= len(warned) + len(shown)
-    yield from _findings(trace, warned)
-    if shown:
+def advice(trace: TraceReport, verbose: bool, room: int) -> Iterator[RenderableType]:
+    """Unless verbose, only `room` fixes and findings are given in full, and the rest are named in a line."""
+    entries = [entry for entry in trace.entries if verbose or not entry.is_repeat]
+    shown, rest = (entries, []) if verbose else split(entries, room)
+    yield from _findings(trace, findings_in(shown, "before"))
+    if fixes := fixes_in(shown):
         rows = (
             (f"{number}.", Text(words.saving(fix).replace("s ", "s\n")), _fix(trace, fix, verbose))
-            for number, fix in enumerate(shown, 1)
+            for number, fix in enumerate(fixes, 1)
         )
         yield ""
         yield table(("", "Saves", "Fix"), rows, wrap=True)
@@ -40,11 +31,15 @@ def advice(trace: TraceReport, verbose: bool, entries: int) -> Iterator[Renderab
         yield ""
         yield line(trace.why_no_fix, "bold")
     yield from _plan(trace, verbose)
-    yield from _findings(trace, others[:room])
-    rest = [f"{fix.title} saves {words.saving(fix)}" for fix in fixes[len(shown) :]]
-    rest += [f"{finding.kind} costs {duration(finding.cost_ns)}" for finding in others[room:]]
+    yield from _findings(trace, findings_in(shown, "after"))
     if rest:
-        yield line(f"Also: {', '.join(rest)} (--verbose)", "dim")
+        yield line(f"Also: {', '.join(_mention(entry.item) for entry in rest)} (--verbose)", "dim")
+
+
+def _mention(item: Fix | Finding) -> str:
+    if isinstance(item, Fix):
+        return f"{item.title} saves {words.saving(item)}"
+    return f"{item.kind} costs {duration(item.cost_ns)}"
 
 
 def _fix(trace: TraceReport, fix: Fix, verbose: bool) -> Text:
@@ -67,10 +62,6 @@ def _plan(trace: TraceReport, verbose: bool) -> Iterator[RenderableType]:
             yield from (line(f"  {each}", "cyan") for each in (step.code or "").splitlines())
     for what_if in trace.what_if:
         yield Text.assemble(("What if: ", "bold"), line(words.answer(trace, what_if)))
-
-
-def _worst_of_each_kind(findings: Sequence[Finding]) -> list[Finding]:
-    return sorted({each.kind: each for each in reversed(findings)}.values(), key=lambda each: -each.cost_ns)
 
 
 def _entry(trace: TraceReport, cause: str, device: int, message: str, remedy: str) -> Text:

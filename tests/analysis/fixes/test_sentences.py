@@ -78,9 +78,9 @@ def test_hidden_iterations_count_as_graphed():
 
 
 def test_a_wait_that_takes_most_of_the_time_comes_first_and_fits_one_gpu():
-    first, _ = graphprof.analyze(SAMPLES / "graph-host-node.json.gz").traces[0].findings_around_fixes()
-    assert first[0].kind == "queued"
-    assert first[0].advice == "Record with graph replay off to see what the graph waits for."
+    first = graphprof.analyze(SAMPLES / "graph-host-node.json.gz").traces[0].entries[0]
+    assert (first.section, first.item.kind) == ("before", "queued")
+    assert first.item.advice == "Record with graph replay off to see what the graph waits for."
 
 
 def test_the_optimizer_is_not_the_users_code():
