@@ -21,9 +21,6 @@ SUBCOMMANDS = ("analyze", "diff", "compare", "export", "view", "run", "verify", 
 
 RARE_COLLECTION = 200_000  # objects; Python's default is a few hundred
 
-# From this size a gzipped trace is read by two processes. A plain one may not be, which wastes only the idle core.
-HELPED_FILE_BYTES = 6 << 20
-
 BUG = 70  # EX_SOFTWARE of sysexits.h
 INTERRUPTED = 130  # as a shell reports SIGINT
 
@@ -39,10 +36,6 @@ class _LazyGroup(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in SUBCOMMANDS and not ctx.resilient_parsing and (hint := _what_was_meant(args[0])):
             ctx.fail(f"No such command {args[0]!r}. {hint}")
-        if args[0] == "analyze" and len(large := [*filter(_is_large_file, args[1:])]) == 1:
-            from graphprof.trace.chrome.helper import started_early
-
-            ctx.with_resource(started_early(large[0]))
         return super().resolve_command(ctx, args)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
@@ -63,10 +56,6 @@ def _what_was_meant(word: str) -> str | None:
     if os.path.exists(word):
         return "To explain a trace, put `analyze` before it."
     return next((f"Did you mean `{name}`?" for name in difflib.get_close_matches(word, SUBCOMMANDS)), None)
-
-
-def _is_large_file(word: str) -> bool:
-    return os.path.isfile(word) and os.path.getsize(word) >= HELPED_FILE_BYTES
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -12,6 +12,7 @@ import pytest
 from program import Program
 
 from graphprof.api.inputs import workers
+from graphprof.common.worker_process import can_start_workers
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")]
 
@@ -43,7 +44,7 @@ def is_gone(pid):
         return True
 
 
-@pytest.mark.skipif(not workers.can_start_processes(), reason="needs a second core")
+@pytest.mark.skipif(not can_start_workers(), reason="needs a second core")
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, -15), (signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_workers_end_with_the_command(samples, tmp_path, number, code):
     content = (samples / "gemm-growing.json.gz").read_bytes()

@@ -15,6 +15,7 @@ from graphprof.api.inputs.examine import FileOutcome, Request, examine, examine_
 from graphprof.api.inputs.latest_run import left_out_message, of_earlier_runs
 from graphprof.common.errors import InputError
 from graphprof.common.watch_log import WatchLog
+from graphprof.common.worker_process import can_start_workers
 from graphprof.results.report import Failure, Report, TraceReport
 from graphprof.trace.files.source import Progress
 
@@ -106,7 +107,7 @@ def _run(
     job = functools.partial(examine_elsewhere, request=request, folder=os.getcwd())
     if executor is not None:
         results = workers.on_executor(executor, job, paths)
-    elif _pays_for_workers(paths) and workers.can_start_processes():
+    elif _pays_for_workers(paths) and can_start_workers():
         results = workers.on_local_pool(job, paths)
     else:
         keep = len(paths) <= DRAWN_TRACES

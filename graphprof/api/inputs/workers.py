@@ -1,8 +1,7 @@
 """Runs one job a file: in a local process pool, on a Dask cluster, or on any Executor."""
 
 import contextlib
-import os
-import sys
+import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
@@ -48,7 +47,7 @@ def on_local_pool(job: Callable[[str], T], paths: Sequence[str]) -> Generator[tu
 
     from loky import cpu_count  # unlike the standard library's, it knows a container's quota
 
-    from graphprof.api.inputs.worker_process import WorkerProcess
+    from graphprof.common.worker_process import WorkerProcess
 
     workers = [WorkerProcess() for _ in range(min(len(paths), cpu_count(), MAX_LOCAL_WORKERS))]
     free: queue.SimpleQueue[WorkerProcess] = queue.SimpleQueue()
@@ -56,7 +55,8 @@ def on_local_pool(job: Callable[[str], T], paths: Sequence[str]) -> Generator[tu
     def on_a_free_worker(path: str) -> T:
         worker = free.get()
         try:
-            return worker.run(job, path)
+            worker.submit(functools.partial(job, path))
+            return worker.answer()
         finally:
             free.put(worker)
 
@@ -69,11 +69,6 @@ def on_local_pool(job: Callable[[str], T], paths: Sequence[str]) -> Generator[tu
         for worker in workers:
             stack.callback(worker.stop)
         yield from on_executor(threads, on_a_free_worker, paths)
-
-
-def can_start_processes() -> bool:
-    is_python = os.path.basename(sys.executable or "").lower().startswith("python")  # else frozen or embedded
-    return is_python and (os.cpu_count() or 1) > 1
 
 
 @contextlib.contextmanager

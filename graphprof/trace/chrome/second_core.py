@@ -5,20 +5,18 @@ start, finds an event that ends at the same byte. So the result never differs fr
 goes wrong with the helper costs only time.
 """
 
+import contextlib
+import functools
 import gc
-import pickle
-import subprocess
-import sys
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from graphprof.common.heap import keep_freed_memory
-from graphprof.trace.chrome import helper
+from graphprof.common.worker_process import WorkerProcess, can_start_workers
 from graphprof.trace.chrome.dialect import Dialect
 from graphprof.trace.chrome.dialects import dialect_of
 from graphprof.trace.chrome.parsing.damage import Damage
 from graphprof.trace.chrome.parsing.stream import EventStream
-from graphprof.trace.files.formats import format_of
 from graphprof.trace.files.source import Source, opened
 
 _READER_SHARE = 0.535  # the helper has to unpack the reader's part too
@@ -39,55 +37,50 @@ class _Part(NamedTuple):
 
 def read_rest(path: str, source: Source, stream: EventStream, dialect: Dialect) -> None:
     """Add the stream's events to the dialect. If the helper's part does not fit, the stream is left unfinished."""
-    with helper.started(path) as running:
-        if running is None:
+    if not can_start_workers():
+        return
+    split = _split(source)
+    with contextlib.closing(WorkerProcess()) as helper:
+        try:
+            helper.submit(functools.partial(_read_later_part, path, split))
+        except OSError:
             return
-        split, answers = _split(source, running.early), _answers(running.process)
         source.expect_only(split)
         dialect.take(stream, until=lambda: source.done >= split)
-        start: _Start | None = next(answers, None)
+        start: _Start | None = _answer_of(helper)
         stream.pause_at = start.offset if start and start.version == (source.size, source.modified_ns) else None
         dialect.take(stream)
         stream.pause_at = None
-        if not stream.ended and (part := next(answers, None)):
+        if start and not stream.ended and (part := _answer_of(helper)):
             dialect.absorb(part.dialect)
             stream.damage.absorb(part.damage)
             stream.metadata = part.metadata | stream.metadata
             stream.ended = True
 
 
-def _split(source: Source, early: bool) -> int:
-    """Where the helper takes over, in bytes of the file. Whichever process is ready first reads more."""
+def _split(source: Source) -> int:
+    """Where the helper takes over, in bytes of the file. The reader goes on while it starts up, and so reads more."""
     head_start = min(_HEAD_START_BYTES / source.likely_bytes, _MAX_HEAD_START_SHARE)
-    return int(source.size * (_READER_SHARE - head_start if early else _READER_SHARE + head_start))
+    return int(source.size * (_READER_SHARE + head_start))
 
 
-def _answers(process: "subprocess.Popen[bytes]") -> Iterator[Any]:
-    assert process.stdout
-    while True:
-        try:
-            yield pickle.load(process.stdout)
-        except Exception:  # it died, or a start-up script printed into the pipe
-            return
+def _answer_of(helper: WorkerProcess) -> Any:
+    """None if the helper failed. The reader then reads that part itself, and meets any fault that the file has."""
+    try:
+        return helper.answer()
+    except Exception:
+        return None
 
 
-def serve(path: str, early: bool) -> None:
-    """The helper: answers with the offset that it starts from, and then with all that follows it."""
-    keep_freed_memory()
+def _read_later_part(path: str, split: int) -> Iterator[_Start | _Part]:
+    """The helper's job: answers with the offset that it starts from, and then with all that follows it."""
+    if not os.path.isfile(path):  # in this process, /dev/stdin is the pipe that jobs come through
+        raise FileNotFoundError(path)
     gc.disable()  # it ends soon, and its events hold no cycles
     with opened(path) as source:
-        if format_of(source):  # it was started before the file's format was known
-            return
         stream = EventStream(source)
         dialect, _ = dialect_of(stream)
-        if not dialect.splits:
-            return
-        _answer(_Start((source.size, source.modified_ns), stream.skip(_split(source, early))))
+        yield _Start((source.size, source.modified_ns), stream.skip(split))
         stream.damage = Damage()  # the reader tallies the events that told the dialect
         dialect.take(stream)
-    _answer(_Part(dialect, stream.damage, stream.metadata))
-
-
-def _answer(value: Any) -> None:
-    pickle.dump(value, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
-    sys.stdout.buffer.flush()
+    yield _Part(dialect, stream.damage, stream.metadata)

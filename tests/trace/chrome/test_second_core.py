@@ -8,7 +8,7 @@ from trace_files import codes, contents, host, steps, text
 
 from graphprof import InputError
 from graphprof.common.record import COUNTER_CATEGORY
-from graphprof.trace.chrome import dialect, helper, reader
+from graphprof.trace.chrome import dialect, reader, second_core
 from graphprof.trace.files.source import BLOCK_BYTES
 from graphprof.trace.read import read_trace
 
@@ -24,7 +24,7 @@ def absorbed(monkeypatch):
     """Lets a small file be split, and lists the helper's parts that were used."""
     parts, absorb = [], dialect.Dialect.absorb
     monkeypatch.setattr(reader, "_SECOND_CORE_BYTES", 0)
-    monkeypatch.setattr(helper, "_can_start", lambda: True)
+    monkeypatch.setattr(second_core, "can_start_workers", lambda: True)
     monkeypatch.setattr(dialect.Dialect, "absorb", lambda self, later: (parts.append(later), absorb(self, later)))
     return parts
 
@@ -52,32 +52,25 @@ def test_a_real_trace_is_the_same(real_trace, absorbed):
         assert one == two
 
 
-@pytest.mark.parametrize(("is_trace", "status", "parts"), [(True, 0, 1), (False, 2, 0)], ids=["used", "not"])
-def test_the_command_starts_one_helper_early_and_leaves_none(tmp_path, is_trace, status, parts):
-    (path := tmp_path / "t.json").write_bytes(text(steps(STEPS)) if is_trace else b"no trace")
+@pytest.mark.parametrize(("name", "parts"), [("t.json", 1), ("/dev/stdin", 0)])
+def test_the_command_leaves_no_helper_behind(tmp_path, name, parts):
+    (path := tmp_path / "t.json").write_bytes(text(steps(STEPS)))
     program = f"""
-import json, os, sys
-from graphprof.trace.chrome import helper
+import json, os
 from graphprof.cli import main
-main.HELPED_FILE_BYTES, helper._can_start = 0, lambda: True
-start, starts, parts = helper._start, [], []
-
-def watched(*args, **options):
-    starts.append("numpy" in sys.modules)
-    from graphprof.trace.chrome import dialect, reader
-    reader._SECOND_CORE_BYTES, absorb = 0, dialect.Dialect.absorb
-    dialect.Dialect.absorb = lambda *both: parts.append(absorb(*both))
-    return start(*args, **options)
-
-helper._start = watched
-status = main.main(["analyze", {str(path)!r}])
+from graphprof.trace.chrome import dialect, reader, second_core
+reader._SECOND_CORE_BYTES, second_core.can_start_workers = 0, lambda: True
+absorb, parts = dialect.Dialect.absorb, []
+dialect.Dialect.absorb = lambda *both: parts.append(absorb(*both))
+os.dup2(os.open({str(path)!r}, os.O_RDONLY), 0)
+status = main.main(["analyze", {str(tmp_path / name)!r}])
 try:
     os.wait3(os.WNOHANG)
 except ChildProcessError:
-    print(json.dumps([starts, status, len(parts)]))
+    print(json.dumps([status, len(parts)]))
 """
     done = run_script(program, tmp_path)
-    assert json.loads(done.stdout.splitlines()[-1]) == [[False], status, parts]
+    assert json.loads(done.stdout.splitlines()[-1]) == [0, parts]
 
 
 def test_damage_clocks_and_trailing_keys_of_the_later_part_arrive(tmp_path, absorbed):

@@ -5,7 +5,6 @@ both leave their workers running when the parent is killed, and fail every job w
 """
 
 import contextlib
-import functools
 import os
 import pickle
 import queue
@@ -14,12 +13,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
 
+from graphprof.common.heap import keep_freed_memory
 from graphprof.common.signals import unwinding_on_termination
-
-T = TypeVar("T")
 
 CLEAN_UP_S = 2  # for a job that is cut short to remove its temporary files
 
@@ -30,26 +28,39 @@ class WorkerDied(Exception):
     pass
 
 
+def can_start_workers() -> bool:
+    """Whether there is a second core to run on, and an interpreter to start: a frozen or embedded program has none."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return cores > 1 and os.path.basename(sys.executable or "").lower().startswith("python")
+
+
 class WorkerProcess:
-    """Started by its first job, and again after a job has killed it. One thread at a time may call `run`."""
+    """Started by its first job, and again after a job has killed it. One thread at a time may give it jobs."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
         self._stopped = False
 
-    def run(self, job: Callable[[str], T], path: str) -> T:
-        request = pickle.dumps(functools.partial(job, path))
+    def submit(self, job: Callable[[], object]) -> None:
+        """Start the job, and do not wait for it. Raises OSError if no process can be started."""
+        request = pickle.dumps(job)
         with self._lock:
             if self._stopped:
                 raise WorkerDied("it was stopped")
             process = self._process = self._process or _start()
-        assert process.stdin and process.stdout
-        try:
+        assert process.stdin
+        with contextlib.suppress(OSError):  # it has died, which `answer` reports
             pickle.dump(request, process.stdin)
             process.stdin.flush()
+
+    def answer(self) -> Any:
+        """Wait for what the job returns or raises. A job that is a generator answers once for each value."""
+        process = self._process
+        assert process and process.stdout
+        try:
             result = pickle.load(process.stdout)
-        except (OSError, ValueError, EOFError, pickle.UnpicklingError):
+        except Exception:  # it died, or a start-up script printed into the pipe
             self.close()
             cause = "was killed, perhaps for lack of memory" if process.returncode < 0 else "ended without an answer"
             raise WorkerDied(f"it {cause}") from None
@@ -84,18 +95,24 @@ def _start() -> "subprocess.Popen[bytes]":
 
 
 def serve() -> None:
+    keep_freed_memory()
     answers, sys.stdout = sys.stdout.buffer, sys.stderr  # a stray print would corrupt an answer
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the parent may ignore it, and that is inherited
     threading.Thread(target=_listen, args=[requests], daemon=True).start()
     with unwinding_on_termination():
         while request := requests.get():
-            try:
-                result: Any = pickle.loads(request)()
-            except Exception as error:
-                result = error
-            answers.write(pickle.dumps(result))
-            answers.flush()
+            for answer in _answers(request):
+                pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+                answers.flush()
+
+
+def _answers(request: bytes) -> Iterator[object]:
+    try:
+        result = pickle.loads(request)()
+        yield from result if isinstance(result, Generator) else [result]
+    except Exception as error:
+        yield error
 
 
 def _listen(requests: "queue.SimpleQueue[bytes]") -> None:
