@@ -35,7 +35,7 @@ _BASES = {"measured": ", with no profiler", "estimated": ", with the profiler's 
 
 
 class Adviser:
-    """For one GPU."""
+    """Works out the fixes and the plan for one GPU."""
 
     def __init__(self, totals: Totals) -> None:
         self._totals, self._step = totals, Step(totals)
@@ -48,7 +48,7 @@ class Adviser:
 
     @cached_property
     def fixes(self) -> list[Fix]:
-        """The best first."""
+        """The GPU's fixes, the best first."""
         fixes = sorted(
             filter(None, map(self._fix, self._planner.remedies.values())),
             key=lambda fix: rank(fix, self._totals.report),

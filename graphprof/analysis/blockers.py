@@ -74,7 +74,7 @@ def _blockers(found: DeviceDiagnosis, steps: Ints) -> Iterator[Blocker]:
 
 
 def _optimizer(found: DeviceDiagnosis, steps: Ints) -> Iterator[Blocker]:
-    """Without capturable=True it counts its steps on the CPU, and reads that count for each parameter."""
+    """Without capturable=True an optimizer counts its steps on the CPU, and reads that count for each parameter."""
     device, events = found.device, found.device.trace.host
     marks = np.flatnonzero(events.kind == HostKind.ANNOTATION)
     marks = marks[names.matching(device.trace.names, events.name[marks], names.COUNTING_OPTIMIZER)]

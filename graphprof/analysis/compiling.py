@@ -98,7 +98,7 @@ class Regions:
 
 
 def summarise_compiling(activity: HostActivity, window: Intervals | None = None) -> Compiling | None:
-    """None without torch.compile."""
+    """What torch.compile did in the window. None without torch.compile."""
     regions, history, host = Regions(activity), _history(activity.trace), activity.trace.host
     if history.compiles:
         compiles = sum(each.frame is not None for each in history.compiles)

@@ -15,7 +15,7 @@ def split_busy(device: Device, window: Window) -> FrozenMap[int]:
 
 
 def list_copies(device: Device, window: Window) -> tuple[Copies, ...]:
-    """Longest first. Each copy counts whole in the window in which it starts."""
+    """The copies by direction and pinning, longest first. Each copy counts whole in the window in which it starts."""
     work = device.work
     rows = np.flatnonzero((work.kind == WorkKind.COPY) & window.rows)
     kinds = work.direction[rows] * len(Pinning) + work.pinning[rows]

@@ -44,7 +44,7 @@ def _may_be_hot(device: DeviceReport) -> bool:
 
 
 def capture_note(activity: HostActivity, captures: Intervals, devices: Sequence[DeviceReport]) -> tuple[str, ...]:
-    """For a trace of a graph's capture alone, as servers write at start-up. Its report is all but empty."""
+    """A note for a trace of a graph's capture alone, as servers write at start-up. Its report is all but empty."""
     if not len(captures) or any(device.graphs.launches for device in devices):
         return ()
     start = activity.trace.calls.start[activity.launches]

@@ -93,7 +93,7 @@ def of_calls(device: Device, calls: Ints, costs: Ints | Floats) -> Places:
 
 
 def of_events(device: Device, events: Ints, costs: Ints | Floats, *, named: bool = True) -> Places:
-    """For rows of host events. Without `named`, only the code around them is given."""
+    """The places of these rows of host events. Without `named`, only the code around them is given."""
     host = device.trace.host
     origins = device.origins.at(host.thread[events], host.start[events])
     return _choose_among(origins, host.name[events] if named else np.full(len(events), -1), costs)
@@ -112,14 +112,14 @@ def _named(origins: Origins, codes: Ints, prefixes: tuple[str, ...]) -> Mask:
 
 
 def of_work(device: Device, rows: Ints, costs: Ints | Floats, *, by_op: Mask | bool = True) -> Places:
-    """For rows of the device's work, each named by its op, or by itself where there is none."""
+    """The places of rows of the device's work, each named by its op, or by itself where there is none."""
     origins = device.origins_of(rows)
     op = program_op(origins)
     return _choose_among(origins, np.where((op >= 0) & by_op, op, device.work.name[rows]), costs)
 
 
 def of_stretches(device: Device, host: HostTime, time: Intervals, costs: Ints) -> Places:
-    """For host time outside ops: "at train.py:41", or with no stacks "between aten::add and aten::linear"."""
+    """The places of host time outside ops: "at train.py:41", or with no stacks "between aten::add and aten::linear"."""
     calls = device.trace.calls
     feeding = host.calls(*GPU_CALLS)
     if not len(feeding):

@@ -16,7 +16,7 @@ LISTED_RANGES = 12
 
 
 def selected_time(diagnosis: Diagnosis, selection: Selection) -> dict[int, Intervals]:
-    """By device. Raises InputError if no GPU has any, and says what the trace has."""
+    """The selected time, by device. Raises InputError if no GPU has any, and says what the trace has."""
     window = {}
     if diagnosis.devices:
         began = min(found.device.start for found in diagnosis.devices)

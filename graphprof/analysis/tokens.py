@@ -23,7 +23,10 @@ def tokens_of(mark: str) -> int | None:
 
 
 def token_rates(steps: Steps, among: Mask) -> FrozenMap[float]:
-    """By phase, the median over whole steps. A mean would count the time in which the server had no request."""
+    """Tokens a second by phase, as the median over whole steps.
+
+    A mean would count the time in which the server had no request.
+    """
     rates: dict[str, list[float]] = {}
     for row in np.flatnonzero(among & steps.whole).tolist():
         if (phase := steps.phases[row]) and (tokens := tokens_of(steps.names[row])):

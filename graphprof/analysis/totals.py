@@ -111,7 +111,7 @@ def _graphs(found: DeviceDiagnosis, window: Window, steps: Ints) -> Graphs:
 
 
 def _regions(found: DeviceDiagnosis, window: Window) -> tuple[Region, ...]:
-    """Those that reach into the window, whole."""
+    """The regions that overlap the window, unclipped."""
     regions = [Region("graph_hidden", each.start, each.end, "likely", each.iterations) for each in found.loops]
     rests = found.cooldowns.certain | found.cooldowns.likely
     certain = (found.cooldowns.certain.within(rests.start, rests.end) > 0).tolist()

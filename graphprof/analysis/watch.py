@@ -52,6 +52,9 @@ def summarise_watch(logs: Mapping[str, WatchLog]) -> WatchReport:
 
 
 def _culprit(views: list[WatchedSlowStep]) -> WatchedSlowStep:
-    """Of one step as each rank saw it. The ranks that wait all do so in one place, so the rarest place is the cause."""
+    """The cause among the ranks' views of one step.
+
+    The ranks that wait all do so in one place, so the rarest place is the cause.
+    """
     places = Counter((each.cause, each.where) for each in views)
     return min(views, key=lambda each: (each.cause in _WAITING, places[each.cause, each.where]))

@@ -80,7 +80,7 @@ def compare_runs(before: Any, after: Any, request: Request, progress: Progress |
 
 
 def _of_side(report: Report, side: DiffSide, request: Request) -> Report:
-    """With only the trace that speaks for the side."""
+    """The report with only the trace that speaks for the side."""
     index = [trace.path for trace in report.traces].index(side.path)
     return Report(
         traces=(report.traces[index],),

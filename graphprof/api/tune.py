@@ -111,7 +111,7 @@ class _Tuner:
         )
 
     def _profile(self, folder: str) -> TraceReport | None:
-        """None on a CPU, for which there is no plan."""
+        """The report of a profile of the step. None on a CPU, for which there is no plan."""
         if self._shop.survey.device != "cuda" or not self._has_time(2 * self._timing_s):
             return None
         _show("profiling")

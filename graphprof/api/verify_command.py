@@ -34,7 +34,7 @@ MAX_PRINTED_BYTES = 64 << 20
 def verify_command(
     command: Sequence[str], *, rtol: float, atol: float, ignore: Sequence[re.Pattern[str]], stdin: bytes
 ) -> Verification:
-    """Runs it twice with graphs off and once with them on. Its stderr passes through."""
+    """Runs the command twice with graphs off and once with them on. Its stderr passes through."""
     off = plan(command, os.environ)
     watch = ProcessWatch()
     with tempfile.TemporaryDirectory(prefix="graphprof-") as folder:

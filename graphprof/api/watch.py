@@ -26,7 +26,7 @@ class Watch:
         self._watcher: Watcher | None = None
 
     def start(self) -> "Watch":
-        """Begin step 0. Does nothing if it is running."""
+        """Begin step 0. Does nothing if the watch is running."""
         if not (self._watcher and self._watcher.is_open):
             with tolerated("start watching"):
                 self._watcher = Watcher(self._folder, *self._options)

@@ -4,7 +4,10 @@ import msgspec
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True, rename={"op": "name", "outer_op": "outer"}):
-    """Session records store it, so a released field is never renamed or given another meaning."""
+    """Where a kernel comes from.
+
+    Session records store it, so a released field is never renamed or given another meaning.
+    """
 
     op: str = ""  # the innermost op around the launch call
     outer_op: str = ""  # the outermost op, which is the one that the program called

@@ -15,7 +15,7 @@ def duration(ns: float) -> str:
 
 
 def byte_size(size: float) -> str:
-    """In the units of torch's own messages: `1.5 GiB`."""
+    """A size in the units of torch's own messages: `1.5 GiB`."""
     for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
         if abs(value := size / 2**power) >= 0.9995:
             return f"{value:,.0f} {unit}" if abs(value) >= 99.95 else f"{value:.3g} {unit}"

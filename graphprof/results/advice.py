@@ -63,7 +63,10 @@ class Fix:
 
     @property
     def step_saving_ns(self) -> int | None:
-        """None where there are no steps, or where the cost lies outside the usual one or does not come again."""
+        """The saving in one step.
+
+        None where there are no steps, or where the cost lies outside the usual one or does not come again.
+        """
         before, after = self.step_before_ns, self.step_after_ns
         if not before or after is None or self.one_off_ns >= self.saving_ns > 0:
             return None

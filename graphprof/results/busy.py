@@ -53,7 +53,7 @@ class OpTotal:
 
 @dataclass(frozen=True)
 class ShapeTotal(OpTotal):
-    """The same, for one set of inputs."""
+    """The kernels of one innermost op with one set of inputs."""
 
     shapes: str = ""
     dtype: str | None = None
@@ -72,7 +72,10 @@ class ModuleTotal:
 
 @bundle
 class KernelRates:
-    """For each of a GPU's rows of Trace.work. A rate is that of the whole op call, and NaN where it is not known."""
+    """The rates of each of a GPU's rows of Trace.work.
+
+    A rate is that of the whole op call, and NaN where it is not known.
+    """
 
     kernel_class: Ints  # a place in KERNEL_CLASSES; -1 for work that is not one of the program's kernels
     tflops: Floats

@@ -21,7 +21,10 @@ class Recompile:
 
 @dataclass(frozen=True)
 class Compiling:
-    """From a session, of the whole process as far as torch remembers it. Otherwise of the trace alone."""
+    """What torch.compile did.
+
+    A session knows of the whole process, as far as torch remembers; else only the trace counts.
+    """
 
     compiles: int
     ns: int

@@ -187,7 +187,10 @@ def drawn_times(device: DeviceReport) -> dict[str, int]:
 
 
 def main_devices(devices: Sequence[DeviceReport]) -> tuple[DeviceReport, ...]:
-    """Without the GPUs that the program only touched, as a rank often does GPU 0. Their idle time means nothing."""
+    """The GPUs without those that the program only touched, as a rank often does GPU 0.
+
+    Their idle time means nothing.
+    """
     busy, kernels = max((d.busy_ns for d in devices), default=0), max((d.kernels for d in devices), default=0)
     return tuple(d for d in devices if d.busy_ns >= STRAY_SHARE * busy or d.kernels > STRAY_SHARE * kernels)
 

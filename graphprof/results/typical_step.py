@@ -28,7 +28,7 @@ class StepKernel:
 
 @dataclass(frozen=True)
 class TypicalStep:
-    """The mean of one kind of a GPU's steps. That of the kind which takes the most time holds the others."""
+    """The mean of one kind of a GPU's steps. The kind that takes the most time holds the other kinds."""
 
     device: int
     steps: int  # how many there were, of all kinds; with 0, the figures are of the whole span

@@ -13,7 +13,7 @@ from graphprof.switches.held_switch import HeldSwitch
 
 @dataclass(frozen=True)
 class Advice:
-    """For `graphprof doctor`."""
+    """What `graphprof doctor` says of a framework."""
 
     graphs: str  # whether they are on
     method: str  # how graphprof turns them off

@@ -102,7 +102,7 @@ class GrowingTable:
         self._rows += kept
 
     def absorb(self, later: "GrowingTable", renumbered: Mapping[str, Ints]) -> None:
-        """Move its rows here. `renumbered` gives, for some columns, our number for each of its numbers."""
+        """Move the rows of `later` here. `renumbered` gives, for some columns, our number for each of its numbers."""
         self.untimed += later.untimed
         later.renumber(renumbered)
         for name in self._dtypes:
@@ -232,7 +232,7 @@ class Tables:
             table.renumber(renumbered)
 
     def _details(self, host: dict[str, Ints]) -> OpDetails:
-        """Takes its columns out of `host`."""
+        """Takes the columns of ops' details out of `host`."""
         shapes = {text: decoded(text) for text in dict.fromkeys(inputs[0] for inputs in self.inputs)}
         codes = {text: -1 if shape is None else self.names[str(shape)] for text, shape in shapes.items()}
         return OpDetails(

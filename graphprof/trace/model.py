@@ -59,7 +59,7 @@ class Direction(IntEnum):
 
 
 class Pinning(IntEnum):
-    """Of the host memory in a copy."""
+    """The kind of host memory in a copy."""
 
     UNKNOWN = 0  # or there is none
     PAGEABLE = 1  # the driver stages it, and the call of a download returns only when the copy is done
@@ -246,7 +246,7 @@ class GpuProperties:
 
     @classmethod
     def checked(cls, name: Any, sms: Any, major: Any, minor: Any, memory: Any, hertz: Any = None) -> "GpuProperties":
-        """From a file's values, of which any may be missing or of the wrong type."""
+        """The properties from a file's values, of which any may be missing or of the wrong type."""
         sms, major, memory, hertz = (n if isinstance(n, int) and n > 0 else None for n in (sms, major, memory, hertz))
         capability = (major, minor) if major and isinstance(minor, int) else None
         return cls(str(name or ""), sms, capability, memory, hertz and hertz / 1e6)

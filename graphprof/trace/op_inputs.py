@@ -33,12 +33,12 @@ class OpInputs:
 
     @cached_property
     def strides(self) -> list[Any]:
-        """Like `shapes`. Only of ops whose work depends on them."""
+        """Each input's strides, kept only for ops whose work depends on them."""
         return _items(self.text[3])
 
 
 def decoded(text: bytes | str) -> Any:
-    """None where the text is not JSON."""
+    """The value of a JSON text. None where the text is not JSON."""
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, ValueError, RecursionError):

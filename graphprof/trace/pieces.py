@@ -31,6 +31,6 @@ def shared_if_constant(column: NDArray[Any]) -> NDArray[Any]:
 
 
 def narrowed(column: Ints) -> Ints:
-    """As int32 where the values fit with room to add a few, for a column that is kept for long."""
+    """The column as int32 where the values fit with room to add a few, for a column that is kept for long."""
     fits = max(-int(column.min(initial=0)), int(column.max(initial=0))) < 1 << 29
     return shared_if_constant(column.astype(np.int32) if fits else column)

@@ -103,7 +103,7 @@ def _of_device(device: int, segments: Sequence[_Entry], history: Sequence[_Entry
 
 
 def _live_blocks(segments: Sequence[_Entry]) -> dict[int, _Entry]:
-    """By address, which older torch gives only for the segment."""
+    """The live blocks by address, which older torch gives only for the segment."""
     live = {}
     for segment in segments:
         address = int(segment["address"])

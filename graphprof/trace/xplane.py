@@ -45,7 +45,7 @@ _LOSS = re.compile("drop", re.IGNORECASE)
 
 class _Planes(JaxDialect):
     def times(self, events: Sequence[Any]) -> tuple[Ints, Ints]:
-        """They are whole ns already."""
+        """The events' starts and lengths, which are whole ns already."""
         return integers([event.ts for event in events]), integers([event.dur for event in events])
 
 

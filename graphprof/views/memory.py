@@ -24,5 +24,5 @@ def name(remedy: MemoryRemedy) -> str:
 
 
 def first_failure(report: Report) -> TraceReport | None:
-    """Of many traces, the one whose running out of memory leads the report."""
+    """The first trace that ran out of memory, which leads a report of many."""
     return next((trace for trace in report.traces if trace.ran_out_of_memory), None)

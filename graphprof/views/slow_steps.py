@@ -20,7 +20,7 @@ def of_trace(trace: TraceReport, verbose: bool) -> list[str]:
 
 
 def sentences(steps: Sequence[SlowStep]) -> list[str]:
-    """One for each cause and place, costliest first."""
+    """A sentence for each cause and place, costliest first."""
     groups: dict[tuple[str, str], list[SlowStep]] = defaultdict(list)
     for step in steps:
         groups[step.cause, step.where].append(step)

@@ -23,7 +23,7 @@ def headline(watch: WatchReport) -> str:
 
 
 def sentences(watch: WatchReport) -> Iterator[str]:
-    """The gravest first."""
+    """What the watch saw, the gravest first."""
     for process in watch.processes:
         if overdue := process.overdue:
             whose = f" of rank {process.rank}" if process.rank is not None else ""

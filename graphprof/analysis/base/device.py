@@ -97,7 +97,7 @@ class Device:
 
     @cached_property
     def has_peers(self) -> bool:
-        """Whether it works with other GPUs, and so may be waiting for one when nothing else explains a wait."""
+        """Whether this GPU works with other GPUs, and so may be waiting for one when nothing else explains a wait."""
         return not self.is_only_gpu or (self.trace.world_size or 1) > 1 or bool(self.collectives.any())
 
     @cached_property

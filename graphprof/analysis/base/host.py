@@ -18,7 +18,7 @@ def spans(table: Host | Calls, rows: Mask | Ints, thread: int = ANY_THREAD) -> I
 
 
 def outermost(table: Host | Calls, rows: Ints) -> Ints:
-    """Those of these rows that begin after all earlier ones have ended."""
+    """The given rows that begin after all earlier ones have ended."""
     earlier_end = np.maximum.accumulate(table.end[rows])[:-1]
     return rows[np.r_[True, table.start[rows[1:]] >= earlier_end]] if len(rows) else rows
 
@@ -115,7 +115,7 @@ class HostActivity:
         return sleeps - self.working(time, thread) if len(sleeps) else sleeps
 
     def working(self, time: Intervals, thread: Ints) -> Intervals:
-        """In an op or a call."""
+        """The part of `time` that the thread spent in an op or a call."""
         calls, known = self.trace.calls, thread != ANY_THREAD
         in_ops = on_own_thread(time, self.op_threads(thread), self.trace.host, self.op_rows).time
         in_calls = on_own_thread(time, thread, calls, np.flatnonzero(calls.role != CallRole.POLL)).time

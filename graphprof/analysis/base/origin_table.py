@@ -40,7 +40,7 @@ class OriginTable:
         return self._numbered(found, np.arange(len(calls)), op, *finder.stacks(calls))
 
     def of_work(self, found: Origins, rows: Ints) -> Ints:
-        """Likewise for rows of work that were named when their graph was captured. Their stack is one line."""
+        """The origin numbers of work that was named when its graph was captured. Each stack is one line."""
         lines, stack = np.unique(found.line[rows], return_inverse=True)
         stacks: list[tuple[str, ...]] = [() if line == NONE else (found.text[line],) for line in lines.tolist()]
         return self._numbered(found, rows, found.op[rows], stack, stacks)

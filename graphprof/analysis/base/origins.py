@@ -37,7 +37,9 @@ _COLUMNS = [field.name for field in fields(Origins) if field.name not in ("text"
 
 
 class OriginFinder:
-    """For one trace. Nothing is worked out until it is asked for, and Python loops run over distinct names only.
+    """Finds the op, module and source line behind one trace's work.
+
+    Nothing is worked out until it is asked for, and Python loops run over distinct names only.
 
     `captured` is called at most once, for the names of work inside graph replays.
     """
@@ -50,7 +52,10 @@ class OriginFinder:
 
     @cached_property
     def work(self) -> Origins:
-        """For each row of the trace's work. The op that launched a graph is not the op of the kernels inside it."""
+        """The origin of each row of the trace's work.
+
+        The op that launched a graph is not the op of the kernels inside it.
+        """
         call = self._launches.call
         columns = {name: nothing(len(call)) for name in _COLUMNS} | {"backward": np.zeros(len(call), bool)}
         own = np.flatnonzero(call != NONE)
@@ -98,7 +103,7 @@ class OriginFinder:
         return (self._trace.work.graph != 0) | self._launches.made_by(self._activity.calls(CallRole.GRAPH_LAUNCH))
 
     def of_calls(self, calls: Ints) -> Origins:
-        """For these rows of the trace's calls."""
+        """The origins of these rows of the trace's calls."""
         return self.at(*self._moments(calls))
 
     def _moments(self, calls: Ints) -> tuple[Ints, Ints]:
@@ -107,7 +112,7 @@ class OriginFinder:
         return thread, np.minimum(time + 1, self._trace.calls.end[calls])
 
     def at(self, thread: Ints, time: Ints) -> Origins:
-        """For what these host threads were doing at these times."""
+        """The origins of what these host threads were doing at these times."""
         op = self.ops.around(thread, time)
         forward = self.forward_ops(thread, time)
         thread, time = self._where_forward_ran(forward, thread, time)
@@ -148,7 +153,10 @@ class OriginFinder:
 
     @cached_property
     def _collective_ranges(self) -> Mask:
-        """torch files them as annotations, but each names an operation and no part of the model."""
+        """The ranges around collectives.
+
+        torch files them as annotations, but each names an operation and no part of the model.
+        """
         return names.matching(self._trace.names, self._host.name, names.COLLECTIVE_RANGE)
 
     @cached_property
@@ -240,7 +248,7 @@ class OriginFinder:
         return take(self._trace.details.stack, op)
 
     def _stored_frames(self, code: int) -> list[str]:
-        """Innermost first."""
+        """The frames of a stored stack, innermost first."""
         return [frame for frame in self._trace.names[code].split(";") if frame] if code != NONE else []
 
     # The autograd thread has no modules or frames of its own, so a backward op takes those of its forward op.

@@ -29,7 +29,7 @@ MIN_SHARED_TIME = 0.75
 
 @bundle
 class Steps:
-    """In order, on the GPU's timeline."""
+    """One GPU's steps in order, on the GPU's timeline."""
 
     names: list[str]
     phases: list[str | None]  # a server's "prefill" or "decode"
@@ -43,7 +43,7 @@ class Steps:
         return len(self.start)
 
     def of_main_phase(self, among: Mask) -> Ints:
-        """Of a server's steps, those of the phase that takes the most time: prefill and decode share no median."""
+        """A server's steps in the phase that takes the most time: prefill and decode share no median."""
         time: Counter[str | None] = Counter()
         for row in np.flatnonzero(among).tolist():
             time[self.phases[row]] += int(self.end[row] - self.start[row])
@@ -53,13 +53,13 @@ class Steps:
         return np.array([each == phase for each in self.phases], bool)
 
     def median_ns(self, rows: Ints) -> int | None:
-        """Of the whole ones among these steps, if there are any."""
+        """The median length of these steps, counting only whole steps if there are any."""
         rows = rows[self.whole[rows]] if self.whole[rows].any() else rows
         return round(np.median(self.end[rows] - self.start[rows])) if len(rows) else None
 
 
 def find_steps(devices: Sequence[Device]) -> list[Steps]:
-    """For each GPU of one trace."""
+    """The steps of each GPU of one trace."""
     if not devices:
         return []
     if (marks := find_marks(devices[0].activity)).names:

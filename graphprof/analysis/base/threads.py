@@ -24,7 +24,7 @@ class ThreadAxis:
 
 
 class Overlaps(NamedTuple):
-    """Each is the part of an event that lies in one stretch."""
+    """The parts of events that lie in stretches, with a row for each event and stretch."""
 
     rows: Ints
     start: Ints

@@ -39,7 +39,7 @@ class ProgramTraits:
 
     @cached_property
     def is_server(self) -> bool:
-        """Its model runs in worker processes, where the user has no line of code to put a session on."""
+        """Whether the program is a server, whose model runs in workers where the user cannot put a session."""
         return any(map(_SERVER_NAMES.match, self._trace.names))
 
     @property
@@ -88,7 +88,7 @@ class ProgramTraits:
 
     @property
     def how_to_record_launches(self) -> str:
-        """As the start of a sentence."""
+        """Advice on recording launches, as the start of a sentence."""
         return "Record with `rocprofv3 --runtime-trace`" if self.is_rocprof else "Record both CPU and GPU activity"
 
     @property

@@ -63,13 +63,16 @@ def _match(table: Sequence[tuple[str, str]], name: str) -> int:
 
 
 def class_of_name(name: str) -> int:
-    """By the function's name; where that is as bare as `cutlass::Kernel`, by its template arguments too."""
+    """A kernel's class, by its function's name.
+
+    A name as bare as `cutlass::Kernel` needs its template arguments too.
+    """
     found = _match(_BY_KERNEL, _ARGUMENTS.sub("", RETURN_TYPE.sub("", name)))
     return found if found != CLASS["other"] or "<" not in name else _match(_BY_KERNEL, name.partition(">(")[0])
 
 
 def classify(device: Device, op: Ints, text: Sequence[str]) -> Ints:
-    """For each row of the device's work. `op` holds codes into `text`."""
+    """The class of each row of the device's work. `op` holds codes into `text`."""
     found = _per_name(device.work.name, text, class_of_name)
     of_op = _per_name(op, text, partial(_match, _BY_OP))
     inherits = (found == CLASS["other"]) | (found == CLASS["gemm"])

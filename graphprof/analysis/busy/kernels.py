@@ -48,7 +48,7 @@ class Kernels:
 
     @cached_property
     def durations(self) -> Ints:
-        """Without the time slices of another process, which say nothing of the kernel."""
+        """Each kernel's time without the time slices of another process, which say nothing of the kernel."""
         return narrowed(self._sharing.own_times(self.device))
 
     @cached_property
@@ -85,7 +85,7 @@ class Kernels:
         return np.array([value(list(each.values())) for each in given])[index]
 
     def peak(self, kind: str) -> float:
-        """In flops a ns, for this type of arithmetic; NaN where it is not known."""
+        """The GPU's peak in flops a ns, for this type of arithmetic; NaN where it is not known."""
         return (self.peaks and self.peaks.flops_per_ns(kind)) or np.nan
 
     @cached_property

@@ -11,7 +11,7 @@ _INDEXES = re.compile(r"index|embedding|gather|scatter|select|slice|nll_loss|sor
 
 
 def why_no_rate(kernels: Kernels, row: int) -> str | None:
-    """For the op behind this row of the device's work. None for work with no op."""
+    """Why the op behind this row of the device's work has no rate. None for work with no op."""
     origins = kernels.origins
     if origins.op[row] == NONE:
         return None

@@ -68,7 +68,7 @@ class Peaks:
         return self.top_mhz if arithmetic in ("float32", "float64") else self.tensor_mhz
 
     def flops_per_ns(self, arithmetic: str) -> float | None:
-        """At the data sheet's clock."""
+        """The peak rate for this arithmetic, at the data sheet's clock."""
         per_clock = self.per_clock.get(arithmetic)
         return per_clock * self.rated_mhz(arithmetic) / 1000 if per_clock else None
 

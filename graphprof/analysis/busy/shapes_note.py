@@ -7,7 +7,7 @@ from graphprof.analysis.busy.kernels import Kernels
 
 
 def shapes_note(gpus: Sequence[Kernels]) -> tuple[str, ...]:
-    """Only where torch.profiler recorded the ops of kernels that rates are given for."""
+    """A note on missing shapes, only where torch.profiler recorded the ops of kernels that rates are given for."""
     for kernels in gpus:
         trace = kernels.device.trace
         if trace.profiler != "kineto" or not kernels.device.traits.is_torch or (kernels.origins.inputs != NONE).any():

@@ -40,7 +40,7 @@ class BusyTotals:
         self._total = max(int(self._ns.sum()), 1)
 
     def tables(self) -> dict[str, Any]:
-        """By their fields in a DeviceReport."""
+        """The tables of busy time, by their fields in a DeviceReport."""
         return {"class_ns": self.class_ns(), "ops": self.ops(), "shapes": self.shapes(), "modules": self.modules()}
 
     def class_ns(self) -> FrozenMap[int]:

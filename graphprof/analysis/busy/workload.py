@@ -69,7 +69,10 @@ def _formula(op: str) -> "_Formula | None":
 
 
 def tensors(inputs: OpInputs) -> dict[int, Tensor]:
-    """By their place among the arguments. Scalars, and tensors with no dimension, are left out."""
+    """An op's input tensors, by their place among the arguments.
+
+    Scalars, and tensors with no dimension, are left out.
+    """
     found = {}
     for place, (shape, dtype) in enumerate(zip(inputs.shapes, inputs.dtypes, strict=False)):
         known = _DTYPES.get(str(dtype)) or (("float8", 1) if "Float8" in str(dtype) else None)
@@ -143,7 +146,7 @@ def _pointwise(given: _Tensors, _: list[Any], operands: int = 3, out_bytes: int 
 
 
 def _passes(given: _Tensors, _: list[Any], passes: int) -> Workload:
-    """Over the first input, or over tensors of its size."""
+    """The work of so many passes over the first input, or over tensors of its size."""
     return Workload(None, given[0].dtype, bytes=passes * given[0].bytes)
 
 
@@ -170,7 +173,7 @@ def _pooling(given: _Tensors, values: list[Any], axes: int, is_max: bool) -> Wor
 
 
 def _dropout(given: _Tensors, _: list[Any]) -> Workload:
-    """It also writes a mask, of a byte an element."""
+    """Dropout also writes a mask, of a byte an element."""
     return Workload(None, given[0].dtype, bytes=2 * given[0].bytes + given[0].elements)
 
 

@@ -22,7 +22,7 @@ _ENDED_BEFORE = np.iinfo(np.int64).min
 
 
 class Captures:
-    """Those of one trace. Columns are of their nodes, capture after capture."""
+    """The graph captures of one trace. Columns are of their nodes, capture after capture."""
 
     def __init__(self, diagnosis: Diagnosis, table: OriginTable) -> None:
         self._trace, self._table = diagnosis.trace, table
@@ -40,7 +40,7 @@ class Captures:
         return len(self._capture) > 0
 
     def origins(self, side: Side) -> Ints:
-        """For each of the side's kernels; NONE unless it is in a replay of one of these captures."""
+        """The origin of each of the side's kernels; NONE unless it is in a replay of one of these captures."""
         if not self or not len(side.replays):
             return np.full(len(side.rows), NONE, np.int32)
         return self._by_name(side) if (self._kernel != NONE).any() else self._by_count(side)

@@ -61,7 +61,7 @@ class DistinctGraphs:
 
 @dataclass(frozen=True)
 class Occurrences:
-    """Sorted by sequence, then by start."""
+    """Where sequences of kernels occur, sorted by sequence, then by start."""
 
     sequence: Ints
     start: Ints  # in the run

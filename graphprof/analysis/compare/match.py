@@ -135,7 +135,7 @@ class _Matcher:
         self.origin[members] = by_slot[ranges(offsets[graphs.graph[replays]], sizes)]
 
     def _best_for_timing(self, settled: Mask, places: Ints) -> int | None:
-        """The one of these graphs that totals.repeated_steps() would choose."""
+        """The graph that totals.repeated_steps() would choose."""
         graphs = self.graphs
         replay = self._graphed.replay[graphs.launched]
         loops = np.bincount(graphs.graph, np.r_[self._graphed.iterations, 1][replay] > 1) > 0

@@ -17,7 +17,7 @@ from graphprof.trace.model import Ints, Trace
 def kernel_totals(
     trace: Trace, rows: Ints, origin: Ints, origins: Sequence[Origin]
 ) -> tuple[list[NamedKernel], list[tuple[str, int, int]]]:
-    """These rows of work by name and origin; and those with no origin by name, as (name, ns, kernels)."""
+    """Totals of this work by name and origin, and of the work with no origin by name, as (name, ns, kernels)."""
     work = trace.work
     keys, inverse, counts = np.unique(
         (origin[rows].astype(np.int64) + 1) << 32 | work.name[rows], return_inverse=True, return_counts=True

@@ -28,7 +28,7 @@ _NOISY = "the steps vary, or the machine ran at another speed. Record more steps
 
 
 def cpu_run_of(report: Report) -> CpuRun:
-    """Of several ranks, the one with the longest step."""
+    """A report's run on the CPU. Of several ranks, the rank with the longest step counts."""
     cycles = [(trace, step) for trace in report.traces if trace.cpu and (step := trace.cpu.typical_step)]
     cycles = [each for each in cycles if each[1].steps] or cycles[:1]
     slowest = max(cycles, key=lambda each: each[1].length_ns, default=None)

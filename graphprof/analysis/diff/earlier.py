@@ -63,6 +63,6 @@ def from_totals(device: DeviceReport) -> TypicalStep:
 
 
 def _middle_half(lengths: Ints) -> Ints:
-    """Indexes, by length. Of three steps, that is the median."""
+    """The indexes of the middle half of these lengths, in order of length. Of three steps, that is the median."""
     dropped = (len(lengths) + 1) // 4
     return np.argsort(lengths, kind="stable")[dropped : len(lengths) - dropped]

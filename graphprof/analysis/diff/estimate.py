@@ -11,7 +11,7 @@ from graphprof.results.typical_step import TypicalStep
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of the code's change."""
+    """An estimate of the change in the step that is due to the code."""
 
     low: float
     high: float

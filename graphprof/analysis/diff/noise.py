@@ -24,7 +24,10 @@ _NOT_THE_HOST = ("copy", "exposed_comm", "graph_hidden", "queued", "unknown", "d
 
 
 def step_noise(cycles: tuple[Cycle, Cycle], clock_change: float, *, clock_known: bool) -> float:
-    """As a share of the step. Where the clock's effect is known, its slow drift over the steps is no noise."""
+    """The noise between steps, as a share of the step.
+
+    Where the clock's effect is known, its slow drift over the steps is no noise.
+    """
     errors = [STRAY_ERRORS * cycle.stray_error_ns for cycle in cycles]
     for cycle in cycles:
         regular = [(weight, step) for weight, step in cycle.kinds.values() if not step.odd]

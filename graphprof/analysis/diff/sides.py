@@ -45,7 +45,7 @@ class Run:
 
 
 def runs_of(report: Report) -> list[Run]:
-    """One for each GPU that did real work."""
+    """A run for each GPU that did real work."""
     if report.ranks:
         gpus = [[(report.traces[index], row.device) for index in row.traces] for row in report.ranks.rows]
     else:

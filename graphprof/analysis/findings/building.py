@@ -17,7 +17,7 @@ def is_notable(device: DeviceReport, cause: str) -> bool:
 
 
 def gap_finding(totals: Totals, cause: str, message: str, advice: str) -> Finding:
-    """It costs all of the cause's idle time, and points at the longest stretch of it."""
+    """A finding that costs all of the cause's idle time, and points at its longest stretch."""
     time = totals.idle[cause]
     longest = int(np.argmax(time.lengths))
     return Finding(

@@ -40,7 +40,7 @@ def find(totals: Totals) -> Finding | None:
 
 
 def remedy(finding: Finding, device: DeviceReport, fixes: Sequence[Fix]) -> str:
-    """That of the best fix for this GPU's host, so that a finding and its fix never disagree."""
+    """The advice of the best fix for this GPU's host, so that a finding and its fix never disagree."""
     own = [fix for fix in fixes if fix.device == device.id]
     if for_host := [fix for fix in own if BY_KEY[fix.cause].group == "host"]:
         return for_host[0].advice

@@ -11,7 +11,7 @@ from graphprof.results.causes import BY_KEY
 
 
 def list_findings(gpus: Sequence[Totals], fixes: Sequence[Fix]) -> tuple[Finding, ...]:
-    """Costliest first."""
+    """The findings of these GPUs, costliest first."""
     rules = [import_module(f"{__package__}.{key}").find for key, cause in BY_KEY.items() if cause.finding]
     found = (finding for totals in gpus for rule in rules if (finding := rule(totals)))
     devices = {totals.report.id: totals.report for totals in gpus}

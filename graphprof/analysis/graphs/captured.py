@@ -37,7 +37,7 @@ def captured_names(trace: Trace, devices: Iterable[Device]) -> CapturedNames | N
 
 
 def _name_replays(device: Device, replays: Replays, graphs: list[StoredGraph], tables: StoredTables) -> Ints:
-    """Parallel to `replays.rows`."""
+    """For each of `replays.rows`, its number in the table of ops."""
     keys = _keys(device)[replays.rows]
     node_ids = device.work.node[replays.rows]
     kernel_signature = replays.total(np.where(np.isin(keys, (COPY_KEY, MEMSET_KEY)), 0, keys))

@@ -110,7 +110,7 @@ class _Bodies:
         return ids[np.cumsum(edges)[:-1] > 0]
 
     def join_without_calls(self, runs: Mask, correlation: Ints) -> Ints:
-        """Likewise, for those of the runs that look like loops. They get the id that the missing call left unused."""
+        """Gives each run that looks like a loop the id that its missing call left unused, and returns those ids."""
         work, calls = self._trace.work, self._trace.calls
         runs = runs & self._looks_like_loop()
         firsts, lasts = self._firsts[runs], np.r_[self._firsts[1:], len(self._rows)][runs] - 1

@@ -10,7 +10,10 @@ from graphprof.trace.model import CallRole, Ints, Mask, WorkKind
 
 @bundle
 class Replays:
-    """In launch order. Replay `i` is `rows[bounds[i]:bounds[i + 1]]` of the device's work, by start."""
+    """A GPU's graph replays, in launch order.
+
+    Replay `i` is `rows[bounds[i]:bounds[i + 1]]` of the device's work, by start.
+    """
 
     rows: Ints
     bounds: Ints

@@ -136,7 +136,7 @@ def _after_heavy_bursts(device: Device, silences: Intervals, hidden: Intervals, 
 
 
 def _are_model_steps(device: Device, silences: Intervals) -> Mask:
-    """For the burst before each silence."""
+    """Whether the burst before each silence is a step of a model."""
     name = device.work.name[device.kernels].astype(np.int64)
     key = np.searchsorted(silences.end, device.work.start[device.kernels], "right") << 32 | name
     keys, returns = np.unique(key[np.r_[True, np.diff(key) != 0][: len(key)]], return_counts=True)

@@ -17,7 +17,7 @@ FIRST_TIME_FACTOR = 10
 
 
 def module_loads(device: Device) -> Intervals:
-    """On any thread: the profiler may draw a load on a row of its own, and a load holds up every thread's calls."""
+    """Module loads on any thread: the profiler may give them a row of their own, and they hold up every thread."""
     trace, activity = device.trace, device.activity
     in_calls = spans(trace.calls, activity.calls(CallRole.MODULE_LOAD))
     return spans(trace.host, activity.events(HostRole.MODULE_LOAD)) | in_calls
@@ -32,7 +32,7 @@ def first_calls(device: Device, slow: Ints, call_of_work: Ints) -> Intervals:
 
 
 def first_ops(device: Device, ops: Ints) -> Intervals:
-    """Of ops on tensors, the first calls that set something up. A library keeps a handle for each thread."""
+    """The first calls of tensor ops, where they set something up. A library keeps a handle for each thread."""
     host, calls = device.trace.host, device.trace.calls
     ops = ops[np.isin(host.name[ops], host.name[ops[host.end[ops] - host.start[ops] >= FIRST_TIME_NS]])]
     name, took, found = host.name[ops], host.end[ops] - host.start[ops], []

@@ -24,7 +24,7 @@ class HostGaps:
 
     @cached_property
     def by_cause(self) -> dict[str, Intervals]:
-        """Together they are exactly the idle time of the cause `host`."""
+        """The waits by cause. Together they are exactly the idle time of the cause `host`."""
         rest, found = self._idle["host"], dict.fromkeys(HOST_CAUSES, Intervals.empty())
         if not len(rest):
             return found

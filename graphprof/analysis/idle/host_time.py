@@ -143,7 +143,10 @@ class HostTime:
 
     @cached_property
     def doing(self) -> dict[str, Intervals]:
-        """By cause, with no overlap. Each takes what the ones before it left, and `launch` is all the rest."""
+        """The host's time by cause, with no overlap.
+
+        Each takes what the ones before it left, and `launch` is all the rest.
+        """
         host, calls, idle = self._trace.host, self._trace.calls, self._idle
         blocked = spans(calls, self.syncs)
         cpu_ops, in_ops, stalls, python = self._other_work()

@@ -27,7 +27,9 @@ NO_REASON = "The trace does not show what for: another GPU, another process, or 
 
 
 def list_waits(device: Device, queued: Intervals, shared: Intervals) -> tuple[QueuedWait, ...]:
-    """Costliest first. The last wait of a group gives its reason, as the first may be due to the trace's start.
+    """The waits of launched work, costliest first.
+
+    The last wait of a group gives its reason, as the first may be due to the trace's start.
 
     `shared` is the queued time in which another process had the GPU.
     """

@@ -47,7 +47,7 @@ def _fullest(report: Report) -> tuple[TraceReport, MemoryReport]:
 
 
 def without_times(before: Report, after: Report) -> Diff:
-    """For runs that hold memory but no GPU work, as snapshots do."""
+    """A diff of runs that hold memory but no GPU work, as snapshots do."""
     old, new = (
         DiffSide(trace.path, "", trace.rank, memory.device, 1, 0, 0, 0, 0, None, None, ())
         for trace, memory in map(_fullest, (before, after))

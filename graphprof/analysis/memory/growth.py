@@ -40,7 +40,7 @@ def growth(usage: Usage, failed_at: int | None) -> tuple[int | None, tuple[Growi
 
 
 def _go_on(rises: Ints, steps: int) -> bool:
-    """Whether they last to the end, as those of a cache or a queue that has filled do not."""
+    """Whether the rises last to the end, as those of a cache or a queue that has filled do not."""
     gap = int(np.diff(rises).max(initial=0))
     return len(rises) >= (2 if gap == 1 else MIN_SPACED_RISES) and steps - rises[-1] <= gap
 

@@ -65,5 +65,8 @@ class Ledger:
 
     @property
     def peak(self) -> int:
-        """Of equal peaks the last, since by then the most blocks have been seen allocated."""
+        """The event at the peak.
+
+        Of equal peaks it is the last, since by then the most blocks have been seen allocated.
+        """
         return len(self) - 1 - int(np.argmax(np.where(self.kind == AllocationKind.FAIL, -1, self.allocated)[::-1]))

@@ -66,7 +66,7 @@ class Phases:
         return spans(self._trace.host, self._marked(_ZERO_GRAD))
 
     def _optimizer_time(self, backward: Intervals) -> Intervals:
-        """From the end of the backward pass: clipping comes before the optimizer's mark, and a closure inside it."""
+        """The time from the backward pass's end: clipping comes before the optimizer's mark, and a closure is in it."""
         marks = self.optimizer_spans
         before = np.r_[0, backward.end][np.searchsorted(backward.end, marks.end, "right")]
         return Intervals.union(np.where(before > np.r_[0, marks.end][:-1], before, marks.start), marks.end)

@@ -54,7 +54,7 @@ def remedies(usage: Usage, failure: tuple[int, OutOfMemory] | None, growing: Seq
 
 
 def _failed_in_training(usage: Usage) -> bool:
-    """Before any backward pass. Ops are numbered only while autograd is on."""
+    """Whether memory ran out in training, before any backward pass. Ops are numbered only while autograd is on."""
     numbered = take(usage.trace.details.sequence, usage.diagnosis.origins.ops.outermost(usage.sites.op_row)) >= 0
     return usage.ledger.ends_in_failure and bool((numbered & usage.in_module).any() or usage.phases.zero_grad_spans)
 

@@ -48,7 +48,7 @@ class Usage:
 
     @cached_property
     def in_module(self) -> Mask:
-        """For each event."""
+        """Whether each event happened inside a module."""
         return self.phases.with_stack(_RUNS_A_MODULE) | (self.sites.module != NONE)
 
     @cached_property

@@ -67,7 +67,7 @@ class StepGraph:
         return self.changed(nodes, launches=0, length=0, latency=0, dispatch=0)
 
     def beside_the_rest(self, nodes: Mask) -> "StepGraph":
-        """These nodes run on a stream of their own, and nothing waits for them."""
+        """The graph with these nodes on a stream of their own, where nothing waits for them."""
         kept = ~nodes[self.awaited]
         moved = self.changed(nodes, lane=self.lane.max() + 1)
         return dataclasses.replace(moved, awaited=self.awaited[kept], waiter=self.waiter[kept])

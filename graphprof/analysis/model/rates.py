@@ -85,7 +85,7 @@ class Rates:
         return np.maximum(length - np.array(fixed)[units], 0) * np.array(rate)[units]
 
     def attention_rate(self, units: Units) -> float:
-        """In flops a ns. Fused attention has no use for TF32's speed."""
+        """The rate of fused attention, in flops a ns. Fused attention has no use for TF32's speed."""
         units = Units.HALF if units == Units.HALF and units in self.peaks else Units.FLOAT32
         return ATTENTION_SHARES[units] * self.peaks[units]
 

@@ -111,7 +111,7 @@ class Step:
 
     @cached_property
     def op_launch_ns(self) -> float:
-        """The same for a launch from Python: the first of an op in the forward pass."""
+        """What the host usually spends on a launch from Python: the first of an op in the forward pass."""
         nodes = self.nodes
         return self._usual_dispatch(nodes.is_kernel & nodes.begins_op & ~nodes.is_frameworks_own) or self.launch_ns
 

@@ -73,7 +73,7 @@ def _typical_steps(totals: Totals) -> Ints:
 
 
 def _cycle(totals: Totals, chosen: Ints, start: int, end: int) -> Stretch | None:
-    """From the last launch of one step to that of a later one."""
+    """The stretch from the last launch of one step to that of a later one."""
     work = totals.diagnosis.device.work
     low, high = np.searchsorted(work.start, [2 * start - end, end + (end - start) // len(chosen)]).tolist()
     if low == high:

@@ -102,7 +102,10 @@ def find_peers(traces: Sequence[TraceReport], gpus: Sequence[JobGpu]) -> list[in
 
 
 def with_collectives_matched(traces: Sequence[TraceReport]) -> list[TraceReport]:
-    """Cycle by cycle. A saved report has no arrivals, and keeps what was matched when it was made."""
+    """The traces with their collectives matched, cycle by cycle.
+
+    A saved report has no arrivals, and keeps what was matched when it was made.
+    """
     gpus = find_gpus(traces)
     peers = [gpus[index] for index in find_peers(traces, gpus)]
     # A GPU that lacks a cycle would be matched against the wrong one, and steps are alike enough for that to succeed.

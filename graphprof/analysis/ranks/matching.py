@@ -125,7 +125,7 @@ def worst(arrivals: Iterable[LateArrival]) -> tuple[LateArrival, ...]:
 
 
 def added(totals: Iterable[CollectiveTotal]) -> tuple[CollectiveTotal, ...]:
-    """One for each name and group, the longest first."""
+    """A total for each name and group, the longest first."""
     alike: dict[tuple[str, str | None], list[CollectiveTotal]] = defaultdict(list)
     for total in totals:
         alike[total.name, total.group].append(total)

@@ -48,7 +48,7 @@ _TURNS = (
 
 
 def find_stragglers(gpus: Sequence[JobGpu], peers: Sequence[int]) -> tuple[Straggler, ...]:
-    """Worst first."""
+    """The GPUs that hold the others up, worst first."""
     if len(peers) < 2:
         return ()
     rows = {index: gpus[index].row for index in peers}
@@ -161,7 +161,7 @@ def add_stragglers(
 
 
 def _model(trace: TraceReport, device: DeviceReport) -> StepModel | None:
-    """None in a report that an earlier release saved."""
+    """The model of this GPU's step. None in a report that an earlier release saved."""
     return next((model for model in trace.models if model.device == device.id), None)
 
 

@@ -64,7 +64,7 @@ class Remedy:
 
 
 class HostRemedy(Remedy):
-    """It takes away some of what the host does."""
+    """A remedy that takes away some of what the host does."""
 
     @cached_property
     def waited(self) -> Intervals:
@@ -85,7 +85,7 @@ class HostRemedy(Remedy):
 
     @cached_property
     def _removed(self) -> tuple[Floats, Mask]:
-        """Before each node; and the waits inside that time, such as cudaFree's."""
+        """The host time taken away before each node, and the waits inside that time, such as cudaFree's."""
         nodes = self.nodes
         return nodes.host_time_in(self.time), (self.step.graph.lane == HOST) & self.time.holds(nodes.host_to)
 
@@ -99,7 +99,7 @@ class HostRemedy(Remedy):
 
 
 class KernelRemedy(Remedy):
-    """It makes kernels shorter, by an estimate from their work."""
+    """A remedy that makes kernels shorter, by an estimate from their work."""
 
     is_estimate = True
 

@@ -103,7 +103,10 @@ class Bf16(KernelRemedy):
 
     @cached_property
     def _casts(self) -> Floats:
-        """For each product. One of two activations, as in attention, has its inputs in 16 bits already."""
+        """How many casts each product needs.
+
+        A product of two activations, as in attention, has its inputs in 16 bits already.
+        """
         nodes = self.nodes
         casts = np.where(nodes.is_backward, CASTS_BACKWARD, CASTS_FORWARD) * np.nan_to_num(nodes.share_of_call)
         return casts * ~nodes.of_op(_BATCHED) * np.where(nodes.of_class("conv"), 0.5, 1)

@@ -55,7 +55,7 @@ class OverlapComm(CommRemedy):
     name = "overlap_comm"
 
     def rewrite(self, graph: StepGraph) -> StepGraph:
-        """Each still waits for the work before it, and nothing waits for it: the best that overlap can do."""
+        """Each collective waits for the work before it, and nothing waits for it: the best that overlap can do."""
         before = np.maximum.accumulate(np.where(graph.computes, np.arange(len(graph)), -1))
         waiters = np.flatnonzero(self.chosen & (before >= 0)) if graph.is_cycle else np.zeros(0, np.int64)
         moved = graph.beside_the_rest(self.chosen).with_edges(before[waiters], waiters)

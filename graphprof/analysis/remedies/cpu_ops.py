@@ -63,7 +63,7 @@ class MoveToGpu(CpuOpRemedy):
 
 
 class ShorterOp(CpuOpRemedy):
-    """For a wrapper or the framework's machinery, which may as well be waiting as computing."""
+    """The remedy for a wrapper or the framework's machinery, which may as well be waiting as computing."""
 
     name, on_tensors, if_none = "shorter_op", False, "no one wrapper that launches nothing holds the GPU up"
 

@@ -137,7 +137,7 @@ class CudaGraph(Remedy):
 
 
 class LongerGraph(CudaGraph):
-    """For a step that is mostly in graphs, and waits for what lies between them."""
+    """The remedy for a step that is mostly in graphs, and waits for what lies between them."""
 
     name = "longer_graph"
 

@@ -94,6 +94,6 @@ class FusedAttention(KernelRemedy):
 
 
 def _largest_matrix(product: Workload) -> float:
-    """Its elements, over the whole batch."""
+    """The elements of a product's largest matrix, over the whole batch."""
     shortest = min(product.sides, default=0)
     return product.flops / 2 / shortest if shortest else np.nan

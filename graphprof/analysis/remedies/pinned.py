@@ -36,7 +36,7 @@ class Pinned(CopyRemedy):
 
     @cached_property
     def _rate(self) -> float:
-        """In bytes a ns: the trace's own, where it has a large pinned copy."""
+        """The rate of a pinned copy, in bytes a ns: the trace's own, where it has a large pinned copy."""
         work = self.device.work
         pinned = is_bulk(work) & (work.pinning == Pinning.PINNED)
         if work.size[pinned].any():

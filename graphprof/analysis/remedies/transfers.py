@@ -46,7 +46,7 @@ class CopyRemedy(Remedy):
         raise NotImplementedError
 
     def saved_share(self) -> float:
-        """Of the time in which only those copies run."""
+        """The share that the remedy saves of the time in which only its copies run."""
         raise NotImplementedError
 
     @cached_property

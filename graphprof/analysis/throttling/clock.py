@@ -20,7 +20,7 @@ MAX_UNRECOVERED_SHARE = 0.1
 
 @bundle
 class Throttling:
-    """Over the whole trace. clock_in() gives a window's part."""
+    """A GPU's throttling over the whole trace. clock_in() gives a window's part."""
 
     clock: Clock
     regions: tuple[Region, ...]
@@ -96,7 +96,7 @@ def _by_name(device: Device, lost: Floats) -> Floats:
 
 
 def _read_records(device: Device, drift: Drift, occupied: Intervals, probe: ClockLog | None) -> dict[str, ClockVerdict]:
-    """By their names in Clock.evidence, the more trusted first."""
+    """The verdicts of the clock records, by their names in Clock.evidence, the more trusted first."""
     verdicts: dict[str, ClockVerdict] = {}
     log = device.trace.clocks.get(device.id)
     if not log and not probe:
@@ -155,7 +155,7 @@ def _lost_by_kernels(device: Device, drift: Drift) -> Floats:
 
 
 def _lost_by_clock(device: Device, record: ClockVerdict | None) -> Floats | None:
-    """As if every kernel followed the clock. Memory-bound ones do not, so this is an upper bound."""
+    """The time lost if every kernel followed the clock. Memory-bound ones do not, so this is an upper bound."""
     if record is None or record.peak_mhz is None:
         return None
     work = device.work

@@ -53,7 +53,7 @@ MAX_SLICES_A_TURN = 1.5
 
 @bundle
 class Sharing:
-    """Empty where the trace shows no other process."""
+    """The time that another process held the GPU. Empty where the trace shows no other process."""
 
     rows: Ints  # of the device's work: the kernels that a slice landed in
     delay: Ints  # how much longer each took
@@ -116,7 +116,7 @@ def _places(device: Device) -> Ints:
 
 
 def _occurrences(values: Ints, wanted: Ints) -> Ints:
-    """Of each of the sorted `wanted`."""
+    """How often each of the sorted `wanted` occurs in `values`."""
     return np.bincount(np.searchsorted(wanted, values[np.isin(values, wanted)]), minlength=len(wanted))
 
 

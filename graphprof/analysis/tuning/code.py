@@ -19,7 +19,7 @@ class Particulars:
 
 
 def code(names: Collection[str], step: Particulars) -> str:
-    """In the order in which a program would have the lines."""
+    """The code of these remedies, in the order in which a program would have the lines."""
     return "\n\n".join(f"{_comment(f'{name}: {how}')}\n{lines}" for name, how, lines in _parts(step) if name in names)
 
 

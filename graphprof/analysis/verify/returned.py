@@ -40,7 +40,7 @@ def replay_fault(
 
 
 def differences(got: Outputs, want: Outputs, rtol: float | None, atol: float | None) -> Iterator[Difference]:
-    """In order of evaluation, then of output."""
+    """The differences between outputs, in order of evaluation, then of output."""
     for evaluation, (mine, theirs) in enumerate(zip(got, want, strict=True)):
         for name in {**theirs, **mine}:
             if name not in mine or name not in theirs:

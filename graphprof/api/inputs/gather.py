@@ -78,7 +78,7 @@ def _files(given: Sequence[Any]) -> tuple[dict[str, int | None], list[Failure]]:
 def _of_earlier_runs(
     files: Mapping[str, int | None], outcomes: Mapping[str, FileOutcome], logs: Mapping[str, WatchLog]
 ) -> dict[str, None]:
-    """In order. A file that the user named is always kept."""
+    """The files of earlier runs, in order. A file that the user named is always kept."""
     folders: dict[int, list[str]] = defaultdict(list)
     for path, folder in files.items():
         if folder is not None:

@@ -18,7 +18,7 @@ _MAX_INDEX = 1 << 62  # a saved report holds int64
 
 
 def selection_of(steps: StepsArgument, between: BetweenArgument, within: str | None) -> Selection | None:
-    """None for the whole trace."""
+    """The selection that these arguments make. None for the whole trace."""
     if within is not None and not isinstance(within, str):
         raise TypeError(f"within must be the name of a range, not {within!r}")
     if steps is None and between is None and within is None:
@@ -27,7 +27,7 @@ def selection_of(steps: StepsArgument, between: BetweenArgument, within: str | N
 
 
 def nanoseconds(text: str) -> int:
-    """Of a time such as `2.5ms`. Only 0 needs no unit."""
+    """The nanoseconds in a time such as `2.5ms`. Only 0 needs no unit."""
     parts = _TIME.fullmatch(text)
     if parts and (parts[2] in _UNITS or not (parts[2] or Decimal(parts[1]))):
         return min(round(Decimal(parts[1]) * _UNITS.get(parts[2], 1)), _MAX_INDEX)

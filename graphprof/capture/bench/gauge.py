@@ -64,7 +64,7 @@ def _kernel(device: int) -> ctypes.c_void_p:
 
 
 class Gauge:
-    """For torch's current device. Queue any number of readings, then collect them."""
+    """Reads the clock of torch's current device. Queue any number of readings, then collect them."""
 
     def __init__(self, torch: Any) -> None:
         self._torch = torch

@@ -180,7 +180,10 @@ def _holds_tensors(torch: Any, pool: Any) -> bool:
 
 
 def capture_stream(torch: Any) -> Any:
-    """One for each GPU, since cuBLAS keeps a workspace for every stream that it has seen."""
+    """The stream to capture on.
+
+    Each GPU has only one, since cuBLAS keeps a workspace for every stream that it has seen.
+    """
     device = torch.cuda.current_device()
     if device not in _capture_streams:
         _capture_streams[device] = torch.cuda.Stream()

@@ -34,7 +34,7 @@ _PLUMBING_FILE = re.compile(r"^(torch|triton)/|(^|/)graphprof/(capture|switches)
 
 
 class Events:
-    """Of one profile, which may be the program's own and hold several captures."""
+    """The events of one profile, which may be the program's own and hold several captures."""
 
     def __init__(self, result: Any, history: History) -> None:
         self._history = history

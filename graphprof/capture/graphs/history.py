@@ -21,7 +21,10 @@ class History:
         self.forward_captures: dict[int, Place] = {}
 
     def module_name(self, module: Any) -> str:
-        """Such as Linear_3. torch counts anew in each profile, and so gives one name to layers with a graph each."""
+        """A name such as Linear_3.
+
+        torch counts anew in each profile, and so gives one name to layers with a graph each.
+        """
         numbers = self._module_numbers[module.cls_name]
         return f"{module.cls_name}_{numbers.setdefault(module.self_ptr, len(numbers))}"
 

@@ -36,7 +36,7 @@ class Context:
 
 
 def sources(nodes: Nodes, number: int, context: Context, events: Events, history: History) -> list[Origin]:
-    """One for each node."""
+    """The origin of each node."""
     calls = events.calls(number)
     if calls is None:
         raise Unnamed(NOT_RECORDED)
@@ -59,7 +59,7 @@ def sources(nodes: Nodes, number: int, context: Context, events: Events, history
 
 
 def _torch_labels(nodes: Nodes) -> dict[int, str]:
-    """torch keeps them under these ids only until the capture has ended."""
+    """torch's labels of the nodes. It keeps them under these ids only until the capture has ended."""
     module = sys.modules.get("torch.cuda._graph_annotations")
     annotations = module.get_kernel_annotations() if module else {}
     labels = (("/".join(map(_label, annotations.get(tools_id, ())))) for tools_id in nodes.tools_ids)

@@ -36,7 +36,7 @@ class _KernelParams(ctypes.Structure):
 
 @dataclass(frozen=True)
 class Nodes:
-    """In the order of capture."""
+    """A graph's nodes, in the order of capture."""
 
     work: list[NodeWork]
     waits_for: dict[int, tuple[int, ...]]  # as in CapturedGraph

@@ -22,11 +22,14 @@ class ProgramListener(Protocol):
         """The program's profiler, or a session's, has begun to record."""
 
     def program_stopped(self, result: Any) -> None:
-        """That profiler has stopped, with torch's result, or None."""
+        """The program's profiler, or a session's, has stopped, with torch's result, or None."""
 
 
 class CaptureProfile(owner.Listener):
-    """It has a lock of its own, since a profiler holds the owner's while it waits for a capture to end."""
+    """The profile of a capture.
+
+    It has a lock of its own, since a profiler holds the owner's while it waits for a capture to end.
+    """
 
     layer = owner.Layer.CAPTURE
 

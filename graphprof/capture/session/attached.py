@@ -43,7 +43,7 @@ class _Run:
 
 
 class AttachedCycles(owner.Listener):
-    """All handles share one."""
+    """Makes a session's cycle of each run of the program's own profilers. All handles share one."""
 
     layer = owner.Layer.ATTACHMENT
 

@@ -43,7 +43,10 @@ class _Reading(NamedTuple):
 
 
 class Budget:
-    """Starts at once. `spent` is called once, on another thread, when the recording should end."""
+    """Watches a recording's memory, from when it is made.
+
+    `spent` is called once, on another thread, when the recording should end.
+    """
 
     def __init__(self, spent: Callable[[], None]) -> None:
         self.recorded_bytes = 0

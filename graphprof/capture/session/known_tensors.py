@@ -12,7 +12,7 @@ MAX_TENSORS = 200_000  # the record must stay far below the reader's limit on me
 
 
 def known_tensors(torch: Any) -> tuple[KnownTensor, ...]:
-    """Those on the GPUs, or in a program that uses none, on the CPU."""
+    """The known tensors on the GPUs, or in a program that uses none, on the CPU."""
     found: dict[int, KnownTensor] = {}
     for tensor, part in itertools.islice(_tensors(torch), MAX_TENSORS):
         with contextlib.suppress(Exception):  # a sparse tensor has no storage

@@ -12,7 +12,9 @@ from graphprof.switches.undo_log import UndoLog, need
 
 
 class Marks:
-    """Starts at once. It must be stopped before the profiler is, so that no mark outlives the trace it belongs to.
+    """Puts graphprof's marks into the trace, from when it is made.
+
+    It must be stopped before the profiler is, so that no mark outlives the trace it belongs to.
 
     `enter(label)` gives what `leave` takes. They call no Python function, and by default mark the trace.
     """

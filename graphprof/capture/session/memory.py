@@ -48,7 +48,10 @@ class AllocatorHistory:
             self._torch.cuda.memory._record_memory_history(None)
 
     def record(self, since_ns: int) -> AllocatorRecord:
-        """Call it just after the profiler has stopped, which would otherwise record all this."""
+        """The allocator's requests since this time.
+
+        Call it just after the profiler has stopped, which would otherwise record all this.
+        """
         snapshot, stacks = self._snapshot(), Stacks()
         requests = [
             Request(device, entry.get("addr", 0), entry["size"], entry["time_us"], stacks.number(entry.get("frames")))

@@ -13,7 +13,10 @@ PERIOD_S = 0.01
 
 
 class Probe:
-    """Starts at once. It has a stream of its own: the program's may hold seconds of queued work."""
+    """Reads the clock with spin kernels, from when it is made.
+
+    It has a stream of its own: the program's may hold seconds of queued work.
+    """
 
     def __init__(self) -> None:
         self._streams: dict[int, Any] = {}

@@ -89,7 +89,10 @@ class ManagedProfiler:
         self.profile.record_steps = self._marks_steps
 
     def owning_thread_if_other(self) -> threading.Thread | None:
-        """None if this thread can stop it. torch keeps a profiler's state in the thread that started it."""
+        """The thread that must stop the profiler, or None if this thread can.
+
+        torch keeps a profiler's state in the thread that started it.
+        """
         return None if self.thread in (None, threading.current_thread()) or self.all_threads else self.thread
 
     def can_be_changed_here(self) -> bool:

@@ -86,7 +86,10 @@ class Recorder(owner.Listener):
 
     @property
     def has_recorded(self) -> bool:
-        """Also true if it has tried and has said why it could not, so that no second warning is needed."""
+        """Whether anything was recorded.
+
+        Also true if the recorder has tried and has said why it could not, so that no second warning is needed.
+        """
         return bool(self.paths or self.why_no_trace) or self._phase is not Phase.IDLE or os.getpid() != self._pid
 
     def open(self, *, all_threads: bool) -> None:
@@ -460,7 +463,7 @@ _thread = threading.local()
 
 @contextlib.contextmanager
 def _exclusive() -> Iterator[None]:
-    """For a change of state."""
+    """The block that each change of state runs in."""
     depth = getattr(_thread, "depth", 0)
     _thread.depth = depth + 1
     try:

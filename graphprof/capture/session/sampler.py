@@ -19,7 +19,10 @@ class ClockSample(NamedTuple):
 
 
 class Sampler:
-    """Starts at once. The first and last samples are taken by the caller's thread, so they span its work."""
+    """Samples the GPUs' clocks, from when it is made.
+
+    The first and last samples are taken by the caller's thread, so they span its work.
+    """
 
     def __init__(self) -> None:
         self.samples: list[ClockSample] = []

@@ -102,7 +102,7 @@ def _events_start(trace: mmap.mmap) -> int:
 
 
 def _base_time(header: bytes, tail: bytes) -> int:
-    """Kineto writes it after all metadata, or after the events, so the last one found is its own."""
+    """Kineto writes the base time after all metadata, or after the events, so the last one found is its own."""
     found = _BASE_TIME.findall(tail) or _BASE_TIME.findall(header)
     return int(found[-1]) if found else 0
 

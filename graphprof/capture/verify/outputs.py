@@ -21,7 +21,7 @@ class Leaf:
 
 
 def snapshot(result: Any) -> dict[str, Leaf]:
-    """By path, such as `output['logits'][0]`."""
+    """The leaves of a result by path, such as `output['logits'][0]`."""
     return dict(_leaves(result, ROOT, ()))
 
 

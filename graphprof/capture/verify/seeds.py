@@ -10,7 +10,10 @@ import numpy as np
 
 @contextlib.contextmanager
 def seeded(seed: int | None) -> Iterator[None]:
-    """None leaves them alone. torch is seeded only if the program has imported it."""
+    """Seeds the random generators for the block; None leaves them alone.
+
+    torch is seeded only if the program has imported it.
+    """
     if seed is None:
         yield
         return

@@ -38,7 +38,7 @@ def roots(logdir: str, spec: str) -> dict[Path, str]:
 
 
 def traces(folders: dict[Path, str], only_run: str | None = None) -> Iterator[ListedTrace]:
-    """Lazily, so that finding the first is cheap."""
+    """The traces in these folders, listed lazily so that finding the first is cheap."""
     for root, prefix in folders.items():
         for parent, children, files in os.walk(root):
             children[:] = sorted(name for name in children if not name.startswith("."))
@@ -106,5 +106,5 @@ def _traces_of_log(path: Path) -> list[str]:
 
 
 def _natural(name: str) -> list[str]:
-    """rank2 before rank10."""
+    """A sort key that puts rank2 before rank10."""
     return [part.rjust(32, "0") if part.isdigit() else part for part in re.split(r"(\d+)", name)]

@@ -64,7 +64,7 @@ class Plugin(TBPlugin):
         return Respond(request, [{"run": run, "workers": workers} for run, workers in runs.items()], "application/json")
 
     def _report(self, request: Any) -> Any:
-        """Of one worker, or of the whole run."""
+        """The page of one worker, or of the whole run."""
         html, _ = self._analysis(request)
         return Respond(request, html, "text/html", csp_scripts_sha256s=[assets.script_digest()])
 

@@ -68,7 +68,10 @@ def _must_leave(switch: HeldSwitch, count_ranks: _CountRanks, runner: Any) -> bo
 
 
 def _decoder_ranks(runner: Any) -> int:
-    """Its ranks speak MPI, which torch does not know of. The older runner reaches their number through the engine."""
+    """TensorRT-LLM's ranks speak MPI, which torch does not know of.
+
+    The older runner reaches their number through the engine.
+    """
     owner = runner._get_engine() if hasattr(runner, "_get_engine") else need(runner, "config")
     mapping = need(owner, "mapping")
     return 1 if mapping is None else need(mapping, "world_size")

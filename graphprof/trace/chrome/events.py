@@ -52,7 +52,7 @@ def trailing_integer(label: Label) -> int:
 
 
 def packed(values: Sequence[int]) -> bytes:
-    """As an int64 array holds them."""
+    """The bytes of these values, as an int64 array holds them."""
     try:
         return struct.pack(f"{len(values)}q", *values)
     except struct.error:  # ids are unsigned, and -1 is sometimes written as 2**64 - 1

@@ -26,7 +26,7 @@ Columns = dict[str, ArrayLike]
 
 
 class _CollectiveArgs(msgspec.Struct, frozen=True, gc=False, kw_only=True):
-    """On a collective's kernel, or on the op that launches it."""
+    """The args on a collective's kernel, or on the op that launches it."""
 
     collective: str = field(default="", name="Collective name")
     in_elements: int = field(default=0, name="In msg nelems")
@@ -218,6 +218,6 @@ def _collective(args: _CollectiveArgs) -> Collective:
 
 @functools.lru_cache(maxsize=256)
 def _ranks(text: str) -> tuple[int, ...]:
-    """Empty for a long list, which torch shortens with dots."""
+    """A group's ranks. Empty for a long list, which torch shortens with dots."""
     ranks: Any = decoded(text)
     return tuple(ranks) if isinstance(ranks, list) and all(isinstance(rank, int) for rank in ranks) else ()

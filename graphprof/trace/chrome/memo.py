@@ -27,5 +27,5 @@ class RowMemo(dict[tuple[Any, ...], bytes]):
         return np.frombuffer(b"".join(rows), np.int64).reshape(-1, self._width).T
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """What it remembers is not worth sending to another process."""
+        """What the memo remembers is not worth sending to another process."""
         return type(self), (self._function, self._width)

@@ -23,7 +23,7 @@ class _Device(msgspec.Struct):
 
 
 def lookup(metadata: dict[str, bytes], key: str, kind: type[_T] | Any) -> _T | None:
-    """None where the key is absent or holds something else."""
+    """A top-level key's value. None where the key is absent or holds something else."""
     try:
         return msgspec.json.decode(metadata.get(key, b""), type=kind, strict=False)
     except UNDECODABLE:

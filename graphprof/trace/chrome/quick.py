@@ -18,7 +18,7 @@ from graphprof.trace.chrome.microseconds import EXACT_US
 
 
 class Layout(NamedTuple):
-    """Of a category's events."""
+    """The fields that are decoded from a category's events."""
 
     phases: tuple[str, ...]
     group: int | None = None  # events of one group stay together and in order; those of none are dropped

@@ -65,7 +65,7 @@ def _split(source: Source) -> int:
 
 
 def _answer_of(helper: WorkerProcess) -> Any:
-    """None if the helper failed. The reader then reads that part itself, and meets any fault that the file has."""
+    """The helper's next answer, or None if it failed. The reader then reads that part, and meets any fault itself."""
     try:
         return helper.answer()
     except Exception:

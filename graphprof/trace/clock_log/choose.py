@@ -80,7 +80,7 @@ def _choose(trace: Trace, joins: list[Join]) -> tuple[list[Join], list[Notice]]:
 
 
 def _host(trace: Trace) -> str:
-    """Without its domain; empty if unknown."""
+    """The trace's host name without its domain; empty if unknown."""
     named = _WORKER_FILE.match(os.path.basename(trace.path))
     host = (trace.host_name or (named[1] if named else "")).lower()
     return host if re.fullmatch(r"[\d.]+", host) else host.partition(".")[0]
@@ -101,7 +101,7 @@ def _number_apart(joins: list[Join]) -> bool:
 
 
 def _busy_ones(joins: list[Join]) -> list[Join]:
-    """Without the logs whose GPU was plainly quieter than another's while the work ran."""
+    """The joins, without the logs whose GPU was plainly quieter than another's while the work ran."""
     activity = joins[0].activity
     device = max(activity, key=lambda device: activity[device].busy_ns)
     samples = {join: (gpu, join.shift.times(gpu)) for join in joins if (gpu := join.gpus.get(device))}

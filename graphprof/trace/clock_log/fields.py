@@ -98,7 +98,10 @@ def layout_by_units(cells: Sequence[str], time: int) -> Layout:
 
 
 def plain_number(text: str, *, whole: bool = False) -> str:
-    """Without group separators, and with a decimal point. One separator before three digits groups only if `whole`."""
+    """A number without group separators, and with a decimal point.
+
+    One separator before three digits groups only if `whole`.
+    """
     text = text.translate(_NO_SPACES)
     if (grouped := _GROUPED.fullmatch(text)) and (whole or text.count(grouped[1]) > 1):
         return text.replace(grouped[1], "")
@@ -118,7 +121,7 @@ def measure(cell: str, *, whole: bool = False) -> float:
 
 
 def count(cell: str) -> float:
-    """For a column of whole numbers, in which `1.980` has a group separator."""
+    """A cell's value in a column of whole numbers, in which `1.980` has a group separator."""
     return measure(cell, whole=True)
 
 

@@ -170,6 +170,6 @@ def _assign(fits: dict[int, list[GpuSeries]]) -> dict[int, GpuSeries]:
 
 
 def _plain(uuid: str) -> str:
-    """Its 32 digits; empty for `[N/A]`."""
+    """A UUID's 32 digits; empty for `[N/A]`."""
     digits = re.sub(r"^gpu|-", "", uuid.strip().lower())
     return digits if re.fullmatch(r"[0-9a-f]+", digits) else ""

@@ -81,7 +81,7 @@ class Rows:
             raise Refusal(self._source.fault or self._why_empty())
 
     def _batch(self, header: Header, lines: list[str], ended: bool) -> RowBatch:
-        """These lines, up to and including any that changes the header."""
+        """A batch of these lines, up to and including any that changes the header."""
         cells, layout, width = self._cells(header, lines, ended), header.layout, header.width
         times = [cells[:, layout[field]] for field in ("date", "time") if field in layout]
         found = stamps.parse(map(" ".join, zip(*times, strict=True)))

@@ -109,7 +109,7 @@ def _clock_times(table: Ints, clock: re.Match[bytes]) -> Ints:
 
 class _Spellings(parser.parserinfo):
     def month(self, name: str) -> int | None:
-        """By its first letters, which many languages share with English."""
+        """A month's number, by the first letters of its name, which many languages share with English."""
         return super().month(name[:3])
 
 

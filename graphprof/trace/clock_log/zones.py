@@ -57,7 +57,7 @@ def _shifts(log: Log, start: int, end: int) -> Iterator[Shift]:
 
 @functools.cache
 def _offsets_in_use(year: int) -> list[int]:
-    """In seconds, of every zone in winter and in summer. The nearest to UTC come first."""
+    """The offset in seconds of every zone, in winter and in summer. The nearest to UTC come first."""
     moments = [datetime.datetime(year, month, 15) for month in (1, 7)]
     offsets = {zoneinfo.ZoneInfo(name).utcoffset(each) for name in zoneinfo.available_timezones() for each in moments}
     return sorted({0, *(int(offset.total_seconds()) for offset in offsets if offset)}, key=lambda s: (abs(s), s))

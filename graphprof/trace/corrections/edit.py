@@ -19,7 +19,7 @@ def by_stream(work: Work) -> tuple[Ints, Ints]:
 
 
 def retimed(trace: Trace, start: Ints, end: Ints) -> Trace:
-    """With these times for its GPU work, which is sorted again."""
+    """The trace with these times for its GPU work, which is sorted again."""
     order = np.argsort(start, kind="stable")
     columns = vars(replace(trace.work, start=start, end=end))
     return replace(trace, work=Work(**{name: column[order] for name, column in columns.items()}))

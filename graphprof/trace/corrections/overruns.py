@@ -56,7 +56,7 @@ def _may_overrun(work: Work, long: Ints, first: Ints, second: Ints) -> Ints:
 
 
 def _usual_length(work: Work, row: int, suspects: Ints) -> int:
-    """Of the same kernel's other calls; its own length where there are none."""
+    """The median length of the same kernel's other calls; its own length where there are none."""
     like = np.flatnonzero((work.name == work.name[row]) & (work.size == work.size[row]))[:_LIKE_SAMPLE]
     like = np.setdiff1d(like, suspects)
     return int(np.median(work.end[like] - work.start[like]) if len(like) else work.end[row] - work.start[row])

@@ -26,7 +26,10 @@ def static(name: str) -> str:
 
 @cache
 def script() -> str:
-    """In ASCII, as the page is. Other characters occur only in its strings, where an escape means the same."""
+    """The page's script, in ASCII as the page is.
+
+    Other characters occur only in its strings, where an escape means the same.
+    """
     source = '"use strict";{\n' + "\n".join(static(f"{name}.js") for name in SCRIPTS) + "}"
     return re.sub(r"[^\0-\x7f]", lambda match: f"\\u{ord(match[0]):04x}", source)
 

@@ -74,7 +74,7 @@ def _classes(device: DeviceReport, links: Links | None) -> Content:
 
 
 def _steps(device: DeviceReport, links: Links | None) -> Content:
-    """All on one scale, so that a slow step sticks out and its colours say why."""
+    """The steps as bars on one scale, so that a slow step sticks out and its colours say why."""
     longest = max((step.end_ns - step.start_ns for step in device.steps), default=0) or 1
     inferred = inferred_causes(device)
 

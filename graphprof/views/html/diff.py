@@ -20,7 +20,7 @@ def diff_body(diff: Diff, setting: PageSetting) -> Body:
     longest = max([1, *(ns for row in (*diff.ops, *diff.causes) for ns in (row.before_ns, row.after_ns))])
 
     def pair(row: TimeChange | KernelChange) -> Markup:
-        """Before above after."""
+        """Two bars, with before above after."""
         return tag(
             "div",
             bar({"rest": row.before_ns / longest}, titled=False),

@@ -79,7 +79,7 @@ def section(report: Report, index: int, setting: PageSetting, overview: Content 
 
 
 def _first_fix(report: Report, index: int) -> Content:
-    """Of the most telling trace, whose own section may be far down the page."""
+    """The best fix of the most telling trace, whose own section may be far down the page."""
     trace = report.traces[index]
     if not trace.fixes:
         return None

@@ -119,7 +119,10 @@ def _plot(dots: list[_Dot], links: Links | None) -> Markup:
 
 
 def _places(dots: list[_Dot], decades: int) -> list[tuple[float, float]]:
-    """As shares of the plot's width and height, from its top left corner. A dot that lies beyond sits on the edge."""
+    """The dots' places as shares of the plot's width and height, from its top left corner.
+
+    A dot that lies beyond sits on the edge.
+    """
 
     def along(ratio: float) -> float:
         return max(-1, min(math.log10(ratio) / decades, 1))

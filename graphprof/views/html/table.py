@@ -115,7 +115,7 @@ def finding(query: Query) -> dict[str, str | None]:
 
 
 def _stands_for_none(name: str) -> bool:
-    """As "(no module)" does."""
+    """Whether the name stands for no name, as "(no module)" does."""
     return name.startswith("(") and name.endswith(")") and "::" not in name
 
 

@@ -43,7 +43,7 @@ def _fitted(blocks: Sequence[str], total: int) -> str:
 
 
 def bullets(items: Sequence[str], limit: int | None) -> str:
-    """Of items that are Markdown already."""
+    """A bulleted list of items that are Markdown already."""
     rest = [f"and {len(items) - limit:,} more"] if limit is not None and len(items) > limit else []
     return "\n".join(f"- {item}" for item in [*items[:limit], *rest])
 

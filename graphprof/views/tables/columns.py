@@ -51,12 +51,12 @@ class Column:
         return self.compute(row, owner) if self.compute else getattr(row, self.key)
 
     def text(self, row: Any, owner: Any) -> str:
-        """With any remark. Not yet escaped for any medium."""
+        """A cell's text with any remark. Not yet escaped for any medium."""
         remark = self.remark and self.remark(row, owner)
         return self.bare_text(row, owner) + (f" ({remark})" if remark else "")
 
     def bare_text(self, row: Any, owner: Any) -> str:
-        """Empty where the value is None."""
+        """A cell's text with no remark. Empty where the value is None."""
         value = self.value(row, owner)
         return "" if value is None else (self.prefix(owner) if self.prefix else "") + self.format.text(value)
 
@@ -72,5 +72,5 @@ class Table:
         return attrgetter(self.source)(owner)
 
     def filled_columns(self, rows: Sequence[Any], owner: Any) -> list[Column]:
-        """Those that have a value in any of these rows."""
+        """The columns that have a value in any of these rows."""
         return [column for column in self.columns if any(column.value(row, owner) is not None for row in rows)]

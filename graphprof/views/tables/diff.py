@@ -14,7 +14,7 @@ _SIGNED_DURATION = Format(lambda ns: f"{'+' if ns > 0 else ''}{duration(ns)}")
 
 
 def moved(diff: Diff) -> Diff:
-    """With only the rows that changed enough to be worth a line."""
+    """The diff with only the rows that changed enough to be worth a line."""
 
     def shown(row: TimeChange | KernelChange) -> bool:
         return abs(row.after_ns - row.before_ns) >= MIN_MOVED_SHARE * diff.before.step_ns

@@ -57,7 +57,10 @@ def device_charts(device: DeviceReport, evidence: DeviceEvidence) -> list[Lane]:
 
 
 def _without_lag(line: Series, lag: int) -> Series:
-    """As the analysis reads it, or the line would fall later than the throttling. The last value holds."""
+    """The line without NVML's lag, as the analysis reads it, or the line would fall later than the throttling.
+
+    The last value holds.
+    """
     return replace(line, time=np.r_[line.time - lag, line.time[-1]], value=np.r_[line.value, line.value[-1]])
 
 

@@ -32,7 +32,10 @@ class _Call(NamedTuple):
 
 
 def diff_scene(diff: Diff, budget: Budget) -> Scene:
-    """It has no groups for runs on the CPU, nor where neither trace can be read, which its notes then say."""
+    """A diff's timeline.
+
+    It has no groups for runs on the CPU, nor where neither trace can be read, as its notes then say.
+    """
     in_steps = all(side.steps for side in diff.sides)
     scene = Scene([], Labels(), 1, "Real steps, as recorded" if in_steps else "Each whole run, as recorded")
     # One side at a time, since a large trace is read again for it.
@@ -149,7 +152,7 @@ def _borrow_ops(own: list[Row], other: list[Row], labels: Labels) -> None:
 
 
 def _calls(rows: list[Row], labels: list[Label]) -> dict[str, list[_Call]]:
-    """By the kernel's name."""
+    """The calls, by the kernel's name."""
     calls = defaultdict(list)
     for row in rows:
         for index, (code, ns) in enumerate(zip(row.label.tolist(), (row.end - row.start).tolist(), strict=True)):
