@@ -19,7 +19,6 @@ from graphprof.trace.model import HostRole, Ints, Trace
 MOST_LISTED = 64
 
 _REGION = re.compile(r"^Torch-Compiled Region(?:: \D*(\d{1,9})/(\d{1,9}))?")  # a frame, and which compilation of it
-_GRAPH_CALL = re.compile("^## Call CompiledFxGraph")
 _GUARDS = re.compile("^TorchDynamo Cache Lookup")
 
 
@@ -48,7 +47,7 @@ class Regions:
         is_region[self.rows] = True
         parent = Nest(host, is_region).parent[self.rows]
         inner, parent = self.rows[parent != NONE], parent[parent != NONE]
-        begins, calls, guards = host.start[inner], self._named(_GRAPH_CALL), self._named(_GUARDS)
+        begins, calls, guards = host.start[inner], self._named(names.GENERATED_CODE), self._named(_GUARDS)
         # A backend that marks no graphs leaves only the guards to measure.
         checked = np.r_[0, host.start[guards]][np.searchsorted(host.start[guards], begins, "right")]
         call = np.searchsorted(host.start[calls], begins)

@@ -12,8 +12,7 @@ from graphprof.api.inputs import sources
 from graphprof.api.inputs.examine import Request
 from graphprof.api.inputs.gather import gather
 from graphprof.api.inputs.selection import BetweenArgument, StepsArgument, selection_of
-from graphprof.api.inputs.timelines import read_again
-from graphprof.api.inputs.timelines import with_evidence as with_evidence
+from graphprof.api.inputs.timelines import read_again, with_evidence
 from graphprof.common.errors import GraphprofError, InputError
 from graphprof.results.report import Report, has_content
 from graphprof.trace.files.content import Content, content_at

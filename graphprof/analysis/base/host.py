@@ -4,8 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from graphprof.analysis.base.threads import ANY_THREAD as ANY_THREAD
-from graphprof.analysis.base.threads import on_own_thread
+from graphprof.analysis.base.threads import ANY_THREAD, on_own_thread
 from graphprof.trace.intervals import Intervals
 from graphprof.trace.model import CallRole, Calls, Host, HostKind, HostRole, Ints, Mask, Trace
 

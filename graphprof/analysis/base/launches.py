@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from graphprof.analysis.base import names
-from graphprof.analysis.base.host import ANY_THREAD, HostActivity, spans
+from graphprof.analysis.base.host import HostActivity, spans
+from graphprof.analysis.base.threads import ANY_THREAD
 from graphprof.common.bundle import bundle
 from graphprof.trace.intervals import Intervals
 from graphprof.trace.model import CallRole, Direction, HostRole, Ints, Mask, Pinning, Trace, Work, WorkKind

@@ -27,6 +27,7 @@ NO_ARITHMETIC = re.compile(
     r"t|m[TH]|numpy_T|transpose|swap(axes|dims)|move(dim|axis)|permute|diagonal|expand(_as)?|broadcast_(to|tensors)|"
     r"(un)?squeeze|detach|_?reshape(_as|_alias)?|flatten|unflatten\w*|matmul|linear|einsum)_?$"
 )
+BATCHED_PRODUCT = re.compile("aten::b(add)?b?mm")
 # torch opens one around each collective, and its name is more exact than the kernel's.
 COLLECTIVE_RANGE = re.compile("^nccl:")
 GENERATED_CODE = re.compile("^## Call CompiledFxGraph")  # the range around Inductor's code, which only launches

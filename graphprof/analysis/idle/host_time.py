@@ -6,9 +6,10 @@ import numpy as np
 
 from graphprof.analysis.base import names
 from graphprof.analysis.base.device import Device
-from graphprof.analysis.base.host import ANY_THREAD, outermost, spans
+from graphprof.analysis.base.host import outermost, spans
 from graphprof.analysis.base.launches import page_migrations
 from graphprof.analysis.base.rows import both, either, without
+from graphprof.analysis.base.threads import ANY_THREAD
 from graphprof.analysis.idle import first_time
 from graphprof.analysis.idle.gaps import LATENCY_NS, Waits
 from graphprof.common.units import MS, US

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from graphprof.analysis.base.names import BATCHED_PRODUCT
 from graphprof.analysis.busy.workload import Workload
 from graphprof.analysis.model.graph import StepGraph, Units
 from graphprof.analysis.model.rates import ATTENTION_FIXED_NS, STREAM_FIXED_NS, scaled
@@ -36,7 +37,6 @@ _SUM = re.compile(r"aten::add_?$|CUDAFunctor_add")
 # Their float32 kernels are not bound by their bytes, and took as long or longer in 16 bits.
 _NO_FASTER = re.compile(r"batch_?norm|(?<![a-z])bn_|pool|multi_tensor_apply|upsample")
 _FILL = re.compile("aten::(fill|zero)_")  # mostly of gradients, which stay in float32
-_BATCHED = re.compile("aten::b(add)?b?mm")
 
 
 class Bf16(KernelRemedy):
@@ -109,7 +109,7 @@ class Bf16(KernelRemedy):
         """
         nodes = self.nodes
         casts = np.where(nodes.is_backward, CASTS_BACKWARD, CASTS_FORWARD) * np.nan_to_num(nodes.share_of_call)
-        return casts * ~nodes.of_op(_BATCHED) * np.where(nodes.of_class("conv"), 0.5, 1)
+        return casts * ~nodes.of_op(BATCHED_PRODUCT) * np.where(nodes.of_class("conv"), 0.5, 1)
 
     @cached_property
     def _cast_ns(self) -> Floats:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from graphprof.analysis.base.names import BATCHED_PRODUCT
 from graphprof.analysis.busy.workload import Workload
 from graphprof.analysis.model.graph import StepGraph, Units
 from graphprof.analysis.model.rates import scaled
@@ -18,7 +19,6 @@ from graphprof.trace.model import Mask
 _NARROW_HALF = re.compile(r"^(?!.*(simt|ffma)).*(align[124]|align[ac][248])(?!\d)|(volta|turing|ampere)_fp16_sgemm")
 _NARROW_TF32 = re.compile(r"(align[12]|align[ac][48])(?!\d)")
 _MULTIPLE = {"float16": 8, "bfloat16": 8, "float32": 4}  # elements in 16 bytes
-_BATCHED = re.compile("aten::b(add)?b?mm")
 # With no shapes, only the kernel's name tells. From Hopper on the fallback is a kernel for an older chip, which took
 # 2 to 8 times as long on an H200. Small products may get such a kernel whatever their shapes.
 LEFT_SHARE, LEFT_SHARE_FROM_HOPPER = 0.7, 0.4
@@ -62,7 +62,7 @@ class Pad(KernelRemedy):
             f"Matrix products with misaligned rows take {self.time_of(self._narrow)} in slow fallback kernels, most of "
             f"all {self.where(node)}{self.rate(node)}."
         )
-        if self.nodes.of_op(_BATCHED)[node]:
+        if self.nodes.of_op(BATCHED_PRODUCT)[node]:
             care = "In attention, mask the added keys out: a zero still gets weight from a softmax."
             return self.words_at(node, problem, f"{self._sizes(node)} {care}", "Padded,", None)
         care = "Cut the extra outputs off before any softmax or loss, which zeros would change."
