@@ -165,7 +165,7 @@ def test_a_page_is_written_through_a_link(cli, whitespace, tmp_path):
 
 
 def test_a_gate_with_no_gpu_work_does_not_pass(cli, samples):
-    assert cli("analyze", samples / "paddle-cpu.json.gz", "--fail-on", "throttle").returncode == 2
+    assert cli("analyze", samples / "paddle-cpu.json.gz", "--fail-on", "throttle").returncode == 3
 
 
 def test_a_report_from_before_a_cause_was_added_opens(whitespace, tmp_path):

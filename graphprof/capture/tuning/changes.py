@@ -130,7 +130,7 @@ def set_option(log: UndoLog, group: dict[str, Any], name: str, value: object) ->
 
 
 def move_step_counts(optimizer: Any) -> None:
-    """To their weights' device, where a fused or capturable optimizer keeps them."""
+    """Move the optimizer's step counts to their weights' device, where a fused or capturable optimizer keeps them."""
     for weight, state in optimizer.state.items():
         if hasattr(state.get("step"), "data"):
             state["step"].data = state["step"].to(weight.device)

@@ -35,7 +35,7 @@ class Collection(Holder):
 
 
 class Dictionary(Holder):
-    """Its keys and values in turn. An object's attributes are one of these."""
+    """A dictionary's keys and values in turn. An object's attributes are held in one too."""
 
     def read(self) -> list[Any]:
         return [each for item in list(self._owner.items()) for each in item]
@@ -65,7 +65,7 @@ class Global(Holder):
 
 
 class Attribute(Holder):
-    """Of a class, of an object with slots, or the content of a closure's cell."""
+    """An attribute of a class or of an object with slots, or the content of a closure's cell."""
 
     def read(self) -> list[Any]:
         try:

@@ -164,7 +164,7 @@ def package_of(step: Any) -> str:
 
 
 def is_stream(value: object) -> bool:
-    """Whether it is an iterator whose place cannot be saved."""
+    """Whether the value is an iterator whose place cannot be saved."""
     kind = type(value)
     if not hasattr(kind, "__next__") or issubclass(kind, io.IOBase):
         return False

@@ -97,7 +97,7 @@ def _stays_inside(path: Path, root: Path) -> bool:
 
 
 def _traces_of_log(path: Path) -> list[str]:
-    """These are opened with the log."""
+    """The traces that a watch's log names, which are opened with it."""
     try:
         with opened(path) as source:
             return watched.traces_of({str(path): watched.read_log(source)})
