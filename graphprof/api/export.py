@@ -1,8 +1,6 @@
 """Writes a trace again with what graphprof found in it, for Perfetto and other viewers."""
 
 import contextlib
-import gzip
-import io
 import os
 import tempfile
 import warnings
@@ -11,6 +9,7 @@ from itertools import chain
 from typing import IO, cast
 
 import msgspec
+from isal import igzip
 
 from graphprof.api.analyze import Logs, request_of
 from graphprof.api.inputs.gather import gather
@@ -19,12 +18,11 @@ from graphprof.common.errors import GraphprofWarning, InputError
 from graphprof.common.files import staged
 from graphprof.common.record import COUNTER_CATEGORY, OVERLAY_CATEGORY
 from graphprof.export import chrome, columns, pftrace
-from graphprof.export.events import Entry, Track, parsed
+from graphprof.export.events import Batch, Kind, Track, batched
 from graphprof.export.marks import JSON_MARK, PFTRACE_MARK
 from graphprof.export.metadata import needed
 from graphprof.export.names import NAME_CATEGORY, named
 from graphprof.export.overlay import is_from_log, overlay
-from graphprof.export.spool import Spool
 from graphprof.results.comparison import Comparison, ComparisonEvidence
 from graphprof.results.evidence import Evidence
 from graphprof.results.report import TraceReport
@@ -35,8 +33,7 @@ from graphprof.trace.read import original_events
 
 PERFETTO_NAMES = (".pftrace", ".perfetto-trace")
 _JSON_NAMES = (".json", ".json.gz")
-_GZIP_LEVEL = 3  # the highest of zlib's fast levels
-_WRITE_BYTES = 1 << 20  # gzip is slow when it is given one event at a time
+_GZIP_LEVEL = 1  # of isal's 0 to 3; the higher ones are slower, and pack a trace hardly any smaller
 
 
 def export_trace(
@@ -68,9 +65,7 @@ def write_named_trace(comparison: Comparison, path: StrPath) -> None:
 def check_export(path: StrPath, inputs: Iterable[StrPath], *, force: bool) -> None:
     """Refuses at once what would fail after a long read."""
     name = os.fspath(path).lower()
-    if name.endswith(PERFETTO_NAMES):
-        pftrace.protos()
-    elif not name.endswith(_JSON_NAMES):
+    if not name.endswith(PERFETTO_NAMES + _JSON_NAMES):
         raise InputError(path, "the name must end in .pftrace, .json or .json.gz, which chooses the format")
     check_output(path, PERFETTO_EXPORT if name.endswith(PERFETTO_NAMES) else JSON_EXPORT, inputs, force=force)
 
@@ -87,22 +82,22 @@ def write_trace(
     with (
         staged(path, inputs=[trace.path, *inputs]) as draft,
         draft.open("wb") as file,
-        tempfile.TemporaryFile() as held,
+        tempfile.TemporaryFile() as spool,
+        _events(trace) as (own, metadata),
     ):
-        with _events(trace) as (entries, metadata):
-            spool = Spool(chain(named(entries, names) if names else entries, overlay(report, evidence)), held)
+        batches = chain(named(own, names) if names else own, batched(overlay(report, evidence)))
         if name.endswith(PERFETTO_NAMES):
             file.write(PFTRACE_MARK)
-            pftrace.write(file, spool)
+            pftrace.write(file, batches, spool)
             return
         # The copy is valid JSON, so it would no longer show that events were lost.
         damage = {WARNINGS_KEY: msgspec.json.encode(trace.warnings)} if trace.warnings else {}
         with _compressed(file) if name.endswith(".gz") else contextlib.nullcontext(file) as output:
-            chrome.write(output, spool, JSON_MARK | metadata() | damage, _host_test(trace))
+            chrome.write(output, batches, spool, lambda: JSON_MARK | metadata() | damage, _host_test(trace))
 
 
 @contextlib.contextmanager
-def _events(trace: Trace) -> Iterator[tuple[Iterable[Entry], Callable[[], dict[str, bytes]]]]:
+def _events(trace: Trace) -> Iterator[tuple[Iterable[Batch], Callable[[], dict[str, bytes]]]]:
     """The trace's events, less an earlier overlay, and a way to get its top-level keys once they have been read."""
     if not trace.is_chrome_json or not os.path.isfile(trace.path):
         if trace.is_chrome_json:
@@ -110,17 +105,18 @@ def _events(trace: Trace) -> Iterator[tuple[Iterable[Entry], Callable[[], dict[s
                 f"{trace.path} cannot be read again, so the export has only the events and fields that were analysed."
             )
             warnings.warn(message, GraphprofWarning, stacklevel=1)
-        yield columns.events(trace), lambda: columns.metadata(trace)
+        yield batched(columns.events(trace)), lambda: columns.metadata(trace)
         return
     replaced = {device for device, clock in trace.clocks.items() if is_from_log(clock)}
 
-    def is_kept(entry: Entry) -> bool:
-        if entry.category == COUNTER_CATEGORY:
-            return entry.track[0] not in replaced
-        return entry.category == NAME_CATEGORY or not entry.category.startswith(OVERLAY_CATEGORY)
+    def is_kept(kind: Kind) -> bool:
+        if kind.category == COUNTER_CATEGORY:
+            return kind.track[0] not in replaced
+        return kind.category == NAME_CATEGORY or not kind.category.startswith(OVERLAY_CATEGORY)
 
     with original_events(trace.path) as originals:
-        yield filter(is_kept, parsed(originals, floor=trace.format == "jax")), lambda: needed(originals.metadata)
+        batches = (Batch(text, events, floor=trace.format == "jax") for text, events in originals)
+        yield (batch.only([*map(is_kept, batch.kinds)]) for batch in batches), lambda: needed(originals.metadata)
 
 
 def _host_test(trace: Trace) -> Callable[[Track], bool]:
@@ -130,4 +126,4 @@ def _host_test(trace: Trace) -> Callable[[Track], bool]:
 
 
 def _compressed(file: IO[bytes]) -> IO[bytes]:
-    return cast(IO[bytes], io.BufferedWriter(gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0), _WRITE_BYTES))
+    return cast(IO[bytes], igzip.IGzipFile("", "wb", _GZIP_LEVEL, file, mtime=0))

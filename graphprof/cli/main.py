@@ -41,7 +41,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in SUBCOMMANDS:
             return None
-        if cmd_name in ("analyze", "diff", "compare"):  # they end soon, and start none of the user's programs
+        if cmd_name in ("analyze", "diff", "compare", "export"):  # they end soon, and start no program of the user's
             # BLAS threads are never used and slow to start, and the collector would only walk live objects.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
             gc.set_threshold(RARE_COLLECTION)

@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
-from graphprof.export.events import Entry, Track, made, title
+from graphprof.export.events import Track, made, title
 from graphprof.trace import roles
+from graphprof.trace.chrome.events import Event
 from graphprof.trace.chrome.metadata import SOURCE_FORMAT_KEY
 from graphprof.trace.model import Direction, GpuProperties, HostKind, Ints, Pinning, Trace, WorkKind
 
@@ -34,7 +35,7 @@ _COPY_KINDS = {
 _CHUNK = 65_536
 
 
-def events(trace: Trace) -> Iterator[Entry]:
+def events(trace: Trace) -> Iterator[Event]:
     work, calls, host, names = trace.work, trace.calls, trace.host, trace.names
     # Kernels that copy or fill, which would be read back as copies if they had torch's own category.
     blits = {code for code, name in enumerate(names) if roles.of_name(name, roles.NOT_KERNELS)}

@@ -13,5 +13,5 @@ def _field(tag: bytes, payload: bytes) -> bytes:
 
 
 # A track with no events, which Perfetto does not draw: Trace.packet > track_descriptor > uuid and name. The bytes
-# are spelled out since the `perfetto` package is optional.
+# are spelled out since every command checks its outputs, and should not import the writer for that.
 PFTRACE_MARK = _field(b"\x0a", _field(b"\xe2\x03", _TRACK_UUID + _field(b"\x12", EXPORT_KEY.encode())))

@@ -8,11 +8,12 @@ import numpy as np
 
 from graphprof.common.record import COUNTER_CATEGORY, COUNTERS, OVERLAY_CATEGORY
 from graphprof.common.units import US
-from graphprof.export.events import Entry, made, title
+from graphprof.export.events import made, title
 from graphprof.results.causes import BY_KEY, MEANINGS
 from graphprof.results.evidence import DeviceEvidence, Evidence
 from graphprof.results.regions import region_text
 from graphprof.results.report import DeviceReport, TraceReport
+from graphprof.trace.chrome.events import Event
 from graphprof.trace.model import ClockLog, Floats, Ints, Trace
 
 FIRST_ID = 9_000_000  # for our pids and tids; Linux hands out none above 2**22
@@ -24,7 +25,7 @@ _IDS_PER_GPU = 16
 _Slice = tuple[str, int, int, dict[str, Any]]  # name, start, end, args
 
 
-def overlay(report: TraceReport, evidence: Evidence) -> Iterator[Entry]:
+def overlay(report: TraceReport, evidence: Evidence) -> Iterator[Event]:
     for number, device in enumerate(report.devices):
         pid = FIRST_ID + number * _IDS_PER_GPU
         columns = evidence.devices[device.id]
@@ -88,7 +89,7 @@ def _regions(device: DeviceReport, kind: str) -> Iterable[_Slice]:
             yield marked(region_text(region, device), inferred), region.start_ns, region.end_ns, args
 
 
-def _counter(name: str, pid: int, time: Ints, value: Floats, category: str = OVERLAY_CATEGORY) -> Iterator[Entry]:
+def _counter(name: str, pid: int, time: Ints, value: Floats, category: str = OVERLAY_CATEGORY) -> Iterator[Event]:
     for ns, level in zip(time.tolist(), np.asarray(value, float).tolist(), strict=True):
         if math.isfinite(level):
             yield made("C", category, name, (pid, 0), ns, None, {"value": level})

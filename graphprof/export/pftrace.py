@@ -1,137 +1,179 @@
-"""Writes Perfetto's own format, with the `perfetto` package."""
+"""Writes Perfetto's own format."""
 
-from collections import defaultdict
+import mmap
+from array import array
+from collections.abc import Iterable
 from typing import IO, Any
 
 import msgspec
 import numpy as np
 
-from graphprof.common.errors import GraphprofError
 from graphprof.common.record import OVERLAY_CATEGORY
-from graphprof.export.events import Track
-from graphprof.export.spool import FLOW_PHASES, NO_TIME, Spool
+from graphprof.export import packets, wire
+from graphprof.export.events import NO_TIME, Batch, Kind
+from graphprof.export.layout import FLOW_PHASES, Layout
+from graphprof.trace.columns import Interner
+from graphprof.trace.model import Ints
 
-_PACKETS_AT_ONCE = 4096
-_SEQUENCE = 1
-_INT64 = range(-(1 << 63), 1 << 63)
-
-
-def protos() -> Any:
-    try:
-        from perfetto.protos.perfetto.trace import perfetto_trace_pb2
-    except Exception as error:  # with too old a protobuf this is not an ImportError
-        raise GraphprofError(
-            f"a .pftrace needs the perfetto package ({error}): pip install perfetto 'protobuf>=6.31.1', "
-            "or write .json.gz instead"
-        ) from None
-    return perfetto_trace_pb2
+_PACKETS_AT_ONCE = 8192  # their bytes stay in the CPU's cache
+_PAIRED = -1  # the level of B and E events, which pair among themselves and need not nest with the rest
 
 
-def write(file: IO[bytes], spool: Spool) -> None:
+class _Content(msgspec.Struct, gc=False):
+    name: Any = ""
+    id: Any = None
+    args: Any = None
+
+
+# With this hook, a number too large for a float is infinite, and no reason to stop.
+_CONTENTS = msgspec.json.Decoder(list[_Content], float_hook=float)
+
+
+def write(file: IO[bytes], batches: Iterable[Batch], spool: IO[bytes]) -> None:
     """Packets are in time order, because Perfetto pairs each end with the latest begin on its track."""
-    timed = (spool.start != NO_TIME) & ~spool.of_phase("M", *FLOW_PHASES) & (spool.slices | ~spool.of_phase("X"))
-    rows = np.flatnonzero(timed)
-    lasting = np.flatnonzero(spool.end > spool.start)
-    times = np.r_[spool.end[lasting], spool.start[rows]]
+    contents = _Contents(spool)
+    layout = Layout(map(contents.add, batches))
+    timed = (layout.start != NO_TIME) & ~layout.of_phase("M", *FLOW_PHASES) & (layout.slices | ~layout.of_phase("X"))
+    zero = layout.start[timed].min(initial=0)  # the format has no negative times
+    begins = np.flatnonzero(timed & ~layout.of_phase("C"))
     # At one time: ends first, then begins from the longest down.
-    ties = np.r_[np.full(len(lasting), NO_TIME), -np.maximum(spool.end[rows], spool.start[rows])]
-    order = np.lexsort((ties, times))
-    writer = _Writer(file, spool)
-    times -= times.min(initial=0)  # the format has no negative times
-    for place, row, time in zip(order, np.r_[lasting, rows][order], times[order], strict=True):
-        (writer.end if place < len(lasting) else writer.begin)(int(row), int(time))
-    writer.flush()
+    begins = begins[np.lexsort((-np.maximum(layout.end[begins], layout.start[begins]), layout.start[begins]))]
+    lasts = layout.end > layout.start
+    ends = np.flatnonzero(lasts)
+    ends = ends[np.argsort(layout.end[ends], kind="stable")]
+    places = np.searchsorted(layout.start[begins], layout.end[ends])
+    rows, is_end = np.insert(begins, places, ends), np.insert(np.zeros(len(begins), bool), places, True)
+    del ends, places
+
+    tracks = _Tracks(layout)
+    uuids = tracks.of_slices(begins)
+    counters = np.array([tracks.of_counter(*counter) for counter in contents.counters], np.int64)
+    file.write(tracks.packets())
+
+    types = np.full(len(timed), packets.INSTANT, np.int8)
+    types[lasts | layout.of_phase("B")], types[layout.of_phase("E")] = packets.BEGIN, packets.END
+    arrows = _Arrows(layout, begins, np.asarray(contents.flow_keys))
+    for first in range(0, len(rows), _PACKETS_AT_ONCE):
+        row, ending = rows[first : first + _PACKETS_AT_ONCE], is_end[first : first + _PACKETS_AT_ONCE]
+        bodies = np.full(len(row), b"", object)
+        bodies[~ending] = arrows.added(contents.bodies(row[~ending]), row[~ending])
+        times = np.where(ending, layout.end[row], layout.start[row]) - zero
+        file.write(packets.events(times, np.where(ending, packets.END, types[row]), uuids[row], bodies))
+
+    # Perfetto sorts what it reads, and a counter pairs with nothing, so the samples can follow the slices.
+    rows, counter = np.asarray(contents.samples).reshape(-1, 2).T
+    order = np.flatnonzero(timed[rows])
+    order = order[np.argsort(layout.start[rows[order]], kind="stable")]
+    for first in range(0, len(order), _PACKETS_AT_ONCE):
+        some = order[first : first + _PACKETS_AT_ONCE]
+        values = packets.counter_values(np.asarray(contents.values)[some])
+        file.write(packets.events(layout.start[rows[some]] - zero, [packets.COUNTER], counters[counter[some]], values))
 
 
-class _Writer:
-    def __init__(self, file: IO[bytes], spool: Spool) -> None:
-        self._file = file
+class _Contents:
+    """What the events say. Names and args wait in a file, already encoded, until the order is known."""
+
+    def __init__(self, spool: IO[bytes]) -> None:
         self._spool = spool
-        self._levels = spool.levels(spool.slices)
-        self._flows = _flows(spool)
-        self._trace = protos().Trace()
-        self._types = protos().TrackEvent
-        self._uuids: dict[tuple[Any, ...], int] = {}
+        self._offsets = array("q", [spool.write(b"\0")])  # an empty file cannot be mapped
+        self.flow_keys = array("q")  # for each event of an arrow, a hash of what tells that arrow from others
+        self.counters: Interner[tuple[Any, str]] = Interner()  # by pid and name
+        self.samples, self.values = array("q"), array("d")  # each sample's row and counter, and its value
 
-    def begin(self, row: int, time: int) -> None:
-        spool = self._spool
-        fields = spool.fields(row)
-        args = fields["args"] if isinstance(fields.get("args"), dict) else {}
-        name, phase = str(fields.get("name", "")), fields.get("ph")
-        track = spool.tracks[spool.track[row]]
-        if phase == "C":
-            for key, value in args.items():
-                if isinstance(value, float) or (isinstance(value, int) and value in _INT64):
-                    uuid = self._child(track[0], name if key == "value" else f"{name} {key}", "counter")
-                    self._event(time, uuid, self._types.TYPE_COUNTER).double_counter_value = value
-            return
-        if phase in ("B", "E"):  # these pair among themselves, and need not nest with the rest
-            kind = self._types.TYPE_SLICE_BEGIN if phase == "B" else self._types.TYPE_SLICE_END
-            event = self._event(time, self._thread(track, -1), kind)
-        else:
-            kind = self._types.TYPE_SLICE_BEGIN if spool.end[row] > spool.start[row] else self._types.TYPE_INSTANT
-            event = self._event(time, self._thread(track, self._levels[row]), kind)
-        event.name = name
-        if category := fields.get("cat"):
-            event.categories.append(str(category))
-        if not str(category).startswith(OVERLAY_CATEGORY) and category != "gpu_user_annotation":
-            event.flow_ids.extend(self._flows.pop((int(spool.track[row]), int(spool.start[row])), ()))
-        for key, value in args.items():
-            event.debug_annotations.add(name=key, **_annotation(value))
+    def add(self, batch: Batch) -> Batch:
+        contents = wire.column(_CONTENTS.decode(batch.text))
+        categories = wire.column(kind.category for kind in batch.kinds)[batch.kind]
+        is_flow = np.array([kind.phase in FLOW_PHASES for kind in batch.kinds], bool)[batch.kind]
+        is_counter = np.array([kind.phase == "C" for kind in batch.kinds], bool)[batch.kind]
+        ids = [str(content.id) for content in contents[is_flow]]
+        self.flow_keys.extend(map(hash, zip(categories[is_flow], ids, strict=True)))
+        for row in np.flatnonzero(is_counter).tolist():
+            self._add_samples(len(self._offsets) - 1 + row, batch.events[row].pid, contents[row])
+        drawn = ~(is_flow | is_counter)
+        names = [str(content.name) for content in contents[drawn]]
+        args = [content.args if isinstance(content.args, dict) else {} for content in contents[drawn]]
+        bodies = np.full(len(contents), b"", object)
+        bodies[drawn] = packets.bodies(names, categories[drawn].tolist(), args)
+        self._offsets.frombytes((self._offsets[-1] + np.cumsum(wire.sizes(bodies))).tobytes())
+        self._spool.write(wire.joined(bodies))
+        return batch
 
-    def end(self, row: int, time: int) -> None:
-        track = self._spool.tracks[self._spool.track[row]]
-        self._event(time, self._thread(track, self._levels[row]), self._types.TYPE_SLICE_END)
+    def bodies(self, rows: Ints) -> wire.Fields:
+        offsets = np.asarray(self._offsets)
+        self._spool.flush()
+        # Mapped anew each time, or the whole file would come to count as this process's memory.
+        with mmap.mmap(self._spool.fileno(), 0, access=mmap.ACCESS_READ) as held:
+            return wire.column(map(held.__getitem__, map(slice, offsets[rows].tolist(), offsets[rows + 1].tolist())))
 
-    def flush(self) -> None:
-        """Traces written one after another are one trace."""
-        self._file.write(self._trace.SerializeToString())
-        self._trace = type(self._trace)()
-
-    def _event(self, time: int, uuid: int, kind: int) -> Any:
-        if len(self._trace.packet) >= _PACKETS_AT_ONCE:
-            self.flush()
-        event = self._trace.packet.add(timestamp=time, trusted_packet_sequence_id=_SEQUENCE).track_event
-        event.type, event.track_uuid = kind, uuid
-        return event
-
-    def _thread(self, track: Track, level: int) -> int:
-        """Perfetto draws sibling tracks of one name as one row, as tall as they need."""
-        return self._child(track[0], self._spool.thread_names.get(track) or str(track[1]), track[1], level)
-
-    def _child(self, pid: Any, name: str, *which: Any) -> int:
-        if (key := (pid, name, *which)) in self._uuids:
-            return self._uuids[key]
-        parent = self._uuids.get((pid,)) or self._track(
-            (pid,), self._spool.process_names.get(pid) or str(pid or "Marks")
-        )
-        return self._track(key, name, parent_uuid=parent, **({"counter": {}} if which == ("counter",) else {}))
-
-    def _track(self, key: tuple[Any, ...], name: str, **fields: Any) -> int:
-        uuid = self._uuids[key] = len(self._uuids) + 1
-        descriptor = {"uuid": uuid, "name": name, **fields}
-        self._trace.packet.add(trusted_packet_sequence_id=_SEQUENCE, track_descriptor=descriptor)
-        return uuid
+    def _add_samples(self, row: int, pid: Any, content: _Content) -> None:
+        for key, value in content.args.items() if isinstance(content.args, dict) else ():
+            if isinstance(value, float) or (isinstance(value, int) and value in packets.INT64):
+                name = str(content.name) if key == "value" else f"{content.name} {key}"
+                self.samples.extend((row, self.counters[pid, name]))
+                self.values.append(value)
 
 
-def _flows(spool: Spool) -> dict[tuple[int, int], list[int]]:
-    """The arrows that touch each track and time."""
-    places = defaultdict(list)
-    for row in np.flatnonzero(spool.of_phase(*FLOW_PHASES)).tolist():
-        fields = spool.fields(row)
-        places[str(fields.get("cat")), str(fields.get("id"))].append((int(spool.track[row]), int(spool.start[row])))
-    flows = defaultdict(list)
-    for number, ends in enumerate(places.values(), 1):
-        for place in ends if len(ends) > 1 else ():
-            flows[place].append(number)
-    return flows
+class _Tracks:
+    """Numbers Perfetto's tracks: one for each process, and under it those of its threads and counters."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._pids = {str(pid): pid for pid, _ in reversed(layout.tracks)}  # as the layout spells each
+        self._processes: dict[Any, int] = {}
+        self._tracks: list[tuple[str, int, bool]] = []  # name, parent, and whether it is a counter
+
+    def of_slices(self, rows: Ints) -> Ints:
+        """The uuid for each row of the layout, of which only these count.
+
+        A thread has a track for each level. Perfetto draws siblings of one name as one row, as tall as they need.
+        """
+        layout = self._layout
+        levels = np.where(layout.of_phase("B", "E"), _PAIRED, layout.levels(layout.slices))
+        lanes = levels[rows].astype(np.int64) * len(layout.tracks) + layout.track[rows]
+        distinct, first = np.unique(lanes, return_index=True)
+        numbers = np.zeros(len(distinct), np.int32)
+        for lane in np.argsort(first):
+            pid, tid = track = layout.tracks[layout.track[rows[first[lane]]]]
+            numbers[lane] = self._child(pid, layout.thread_names.get(track) or str(tid), False)
+        uuids = np.zeros(len(levels), np.int32)
+        uuids[rows] = numbers[np.searchsorted(distinct, lanes)]
+        return uuids
+
+    def of_counter(self, pid: Any, name: str) -> int:
+        return self._child(self._pids[str(pid)], name, True)
+
+    def packets(self) -> bytes:
+        names, parents, are_counters = ([track[place] for track in self._tracks] for place in range(3))
+        return packets.tracks(names, np.array(parents, np.int64), are_counters)
+
+    def _child(self, pid: Any, name: str, is_counter: bool) -> int:
+        if pid not in self._processes:
+            self._tracks.append((self._layout.process_names.get(pid) or str(pid or "Marks"), 0, False))
+            self._processes[pid] = len(self._tracks)
+        self._tracks.append((name, self._processes[pid], is_counter))
+        return len(self._tracks)
 
 
-def _annotation(value: Any) -> dict[str, Any]:
-    if isinstance(value, bool):
-        return {"bool_value": value}
-    if isinstance(value, int) and value in _INT64:
-        return {"int_value": value}
-    if isinstance(value, float):
-        return {"double_value": value}
-    return {"string_value": value if isinstance(value, str) else msgspec.json.encode(value).decode()}
+class _Arrows:
+    """Each end of an arrow goes to the first slice that begins at its time and place."""
+
+    def __init__(self, layout: Layout, begins: Ints, keys: Ints) -> None:
+        _, first, arrow, ends = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+        ids = np.argsort(np.argsort(first))[arrow] + 1  # by first appearance, since a hash differs from run to run
+        slices = begins[layout.where(_takes_arrows)[begins]]
+        rows = layout.first_at(np.flatnonzero(layout.of_phase(*FLOW_PHASES)), slices)
+        kept = np.flatnonzero((rows >= 0) & (ends[arrow] > 1))
+        kept = kept[np.lexsort((ids[kept], rows[kept]))]
+        self._rows, self._ids = rows[kept], ids[kept]
+
+    def added(self, bodies: wire.Fields, rows: Ints) -> wire.Fields:
+        first, last = np.searchsorted(self._rows, rows), np.searchsorted(self._rows, rows, side="right")
+        counts = last - first
+        owners = np.repeat(np.arange(len(rows)), counts)
+        ids = self._ids[np.arange(len(owners)) + (last - np.cumsum(counts))[owners]]
+        np.add.at(bodies, owners, packets.flows(ids))
+        return bodies
+
+
+def _takes_arrows(kind: Kind) -> bool:
+    return not kind.category.startswith(OVERLAY_CATEGORY) and kind.category != "gpu_user_annotation"

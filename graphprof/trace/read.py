@@ -6,17 +6,13 @@ import re
 from collections.abc import Iterator
 from importlib import import_module
 
-import msgspec
-
 from graphprof.trace.chrome import reader
-from graphprof.trace.chrome.parsing.stream import EventStream
+from graphprof.trace.chrome.parsing.stream import Batch, EventStream
 from graphprof.trace.files.content import JSON_START
 from graphprof.trace.files.formats import NSYS, PICKLE_START, SNAPSHOT, SQLITE_MAGIC, format_of
 from graphprof.trace.files.limits import Refusal
 from graphprof.trace.files.source import Progress, Source, StrPath, opened
 from graphprof.trace.model import Trace
-
-_RAW_EVENTS = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 def read_trace(path: StrPath, *, progress: Progress | None = None, second_core: bool = False) -> Trace:
@@ -64,15 +60,14 @@ def _refuse_foreign(path: str, source: Source) -> None:
 
 
 class OriginalEvents:
-    """Iterate once for the events, each as valid UTF-8 JSON with its numbers as they were written."""
+    """Iterate once for the events, in batches of valid UTF-8 JSON with the numbers as they were written."""
 
     def __init__(self, stream: EventStream) -> None:
         self._stream = stream
 
-    def __iter__(self) -> Iterator[bytes]:
+    def __iter__(self) -> Iterator[Batch]:
         for batch in self._stream:
-            text = batch.text if batch.text.isascii() else batch.text.decode(errors="replace").encode()
-            yield from (event for event in map(bytes, _RAW_EVENTS.decode(text)) if event[1:-1].strip())
+            yield batch if batch.text.isascii() else batch._replace(text=batch.text.decode(errors="replace").encode())
 
     @property
     def metadata(self) -> dict[str, bytes]:

@@ -11,7 +11,7 @@ from drawn import HOSTILE
 from hypothesis import given
 from hypothesis import strategies as st
 from recordings import events, load
-from trace_files import document, kernel, steps, text
+from trace_files import document, kernel, launch, steps, text
 
 import graphprof
 from graphprof.api.export import export_trace, write_named_trace
@@ -26,10 +26,14 @@ def summary(path, telemetry=None):
     return {key: value for key, value in trace.items() if key not in ("path", "format", "notes", "clock_logs")}
 
 
+def packets(path):
+    return protos.Trace.FromString(Path(path).read_bytes()).packet
+
+
 def slices(path):
     """(track, name, start, end) of a .pftrace, with each end paired as Perfetto pairs it."""
     tracks, open_slices, found = {}, defaultdict(list), []
-    for packet in protos.Trace.FromString(Path(path).read_bytes()).packet:
+    for packet in packets(path):
         event = packet.track_event
         if packet.HasField("track_descriptor"):
             tracks[packet.track_descriptor.uuid] = packet.track_descriptor.name
@@ -206,7 +210,46 @@ def test_refusals_name_the_file_and_leave_nothing_behind(cli, whitespace, tmp_pa
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == files
 
 
-def test_without_the_perfetto_package_the_error_names_both_ways_out(samples, tmp_path, monkeypatch):
+def test_args_keep_their_types_and_values_in_perfettos_format(tmp_path):
+    kept = {f"2**{bits} - {less}": 2**bits - less for bits in range(7, 63, 7) for less in (0, 1)}
+    kept |= {"zero": 0, "least": -(2**63), "most": 2**63 - 1, "yes": True, "no": False, "real": 1.0}
+    kept |= {"": "", "long": "\u00e9" * 20_000, "nul": "a\0"}
+    as_text = {"big": 2**63, "list": [[1], []], "none": None, "object": {"a": 1.5}}
+    marks = [{"ph": "i", "name": "mark", "pid": 1, "tid": 1, "ts": 5, "args": args} for args in (kept, {}, as_text)]
+    (source := tmp_path / "args.json").write_text(json.dumps(document([*steps(2), *marks])))
+    export_trace(source, tmp_path / "out.pftrace")
+    found = [
+        {each.name: getattr(each, each.WhichOneof("value")) for each in packet.track_event.debug_annotations}
+        for packet in packets(tmp_path / "out.pftrace")
+        if packet.track_event.name == "mark"
+    ]
+    texts = {key: json.dumps(value, separators=(",", ":")) for key, value in as_text.items()}
+    assert repr(found) == repr([kept, {}, texts])  # as 1, 1.0 and True are equal
+
+
+def test_an_arrow_joins_each_launch_to_its_kernel_wherever_that_moves(tmp_path):
+    kernels = [kernel(100, 50, "first"), kernel(120, 50, "overlapping")]
+    calls = [{**launch(10 * number, number), "name": f"launch {number}"} for number in (1, 2)]
+    arrows = [
+        {"ph": phase, "cat": "ac2g", "id": number, **{key: event[key] for key in ("pid", "tid", "ts")}}
+        for phase, ends in (("s", calls), ("f", kernels))
+        for number, event in enumerate(ends)
+    ]
+    unpaired = {**arrows[0], "id": 9}
+    (source := tmp_path / "in.json").write_bytes(text([*arrows, unpaired, *kernels, *calls, {}]))
+    export_trace(source, tmp_path / "out.json")
+    export_trace(source, tmp_path / "out.pftrace")
+    joined = defaultdict(list)
+    for packet in packets(tmp_path / "out.pftrace"):
+        for flow in packet.track_event.flow_ids:
+            joined[flow].append(packet.track_event.name)
+    assert list(joined.values()) == [["launch 1", "first"], ["launch 2", "overlapping"]]
+    assert {} not in load(tmp_path / "out.json")["traceEvents"]
+    for kind in ({"cat": "kernel"}, {"ph": "f"}):
+        assert [event["tid"] for event in events(tmp_path / "out.json", **kind)] == [7, "overlap 1 of 7"]
+
+
+def test_perfettos_format_needs_no_package(samples, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "perfetto.protos.perfetto.trace", None)
-    with pytest.raises(graphprof.GraphprofError, match=r"pip install perfetto.*\.json\.gz"):
-        export_trace(samples / "quadrants-graph.json.gz", tmp_path / "out.pftrace")
+    export_trace(source := samples / "quadrants-graph.json.gz", tmp_path / "out.pftrace")
+    assert not work(source) - Counter(row[1:] for row in slices(tmp_path / "out.pftrace"))

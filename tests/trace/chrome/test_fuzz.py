@@ -79,7 +79,7 @@ def outcome(folder, content, block):
     except InputError as error:
         return error.cause
     with original_events(trace.path) as events:
-        assert all(isinstance(json.loads(event), dict) for event in events)
+        assert all(isinstance(event, dict) for batch in events for event in json.loads(batch.text))
     assert all((table.end >= table.start).all() for table in (trace.work, trace.calls, trace.host))
     return contents(trace), trace.warnings
 

@@ -229,7 +229,7 @@ def test_original_events_are_valid_and_keep_their_digits(tmp_path):
     content = content.replace(b'"ts": 777', b'"ts": 1715000000000990.009').replace(b"BAD", b'a"b')
     (tmp_path / "t.json").write_bytes(content.replace(b"UTF", b"\xff"))
     with original_events(tmp_path / "t.json") as events:
-        parsed = [json.loads(event.decode(), parse_float=str) for event in events]
+        parsed = [event for batch in events for event in json.loads(batch.text.decode(), parse_float=str) if event]
         assert list(events.metadata) == ["traceName", "schemaVersion", "deviceProperties"]
     assert [event["name"] for event in parsed] == ["scale", 'a"b', "cudaLaunchKernel"]
     assert parsed[0]["ts"] == "1715000000000990.009"
