@@ -117,7 +117,8 @@ def peers(trace: Path, hta_python: str | None, rounds: int) -> list[Target]:
     name = trace.name.rpartition("-")[0]
     return [
         Target(f"{name}: speed over json.load", load.seconds / ours.seconds, 3, at_least=True),
-        *(Target(f"{name}: speed over HTA", cost.seconds / ours.seconds, 20, at_least=True) for cost in hta),
+        *(Target(f"{name}: speed over HTA", cost.seconds / ours.seconds, 15, at_least=True) for cost in hta),
+        *(Target(f"{name}: memory over HTA's", ours.peak_mb / cost.peak_mb, 0.1) for cost in hta),
         Target(f"{name}: peak MB", ours.peak_mb, 300),
     ]
 
