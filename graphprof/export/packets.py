@@ -23,11 +23,12 @@ _ANNOTATION, _TYPE, _TRACK, _CATEGORY, _NAME, _COUNTER_VALUE, _FLOW = 4, 9, 11, 
 _BOOL, _INT, _DOUBLE, _STRING, _KEY = 2, 4, 5, 6, 10  # of DebugAnnotation
 
 
-def tracks(names: Sequence[str], parents: Ints, are_counters: Sequence[bool]) -> bytes:
-    """Their uuids count from 1. A parent of 0 is none."""
+def tracks(described: Sequence[tuple[str, int, bool]]) -> bytes:
+    """Each track's name, its parent's uuid or 0, and whether it is a counter. The uuids count from 1."""
+    names, parents, are_counters = np.array(described, object).reshape(-1, 3).T
     fields = wire.integers(_UUID, np.arange(len(names)) + 1) + wire.strings(_TRACK_NAME, names)
     fields[parents > 0] += wire.integers(_PARENT, parents[parents > 0])
-    fields[np.array(are_counters, bool)] += wire.strings(_IS_COUNTER, [""])
+    fields[are_counters.astype(bool)] += wire.strings(_IS_COUNTER, [""])
     return _packets(wire.nested(_TRACK_DESCRIPTOR, fields))
 
 

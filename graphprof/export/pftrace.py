@@ -143,8 +143,7 @@ class _Tracks:
         return self._child(self._pids[str(pid)], name, True)
 
     def packets(self) -> bytes:
-        names, parents, are_counters = ([track[place] for track in self._tracks] for place in range(3))
-        return packets.tracks(names, np.array(parents, np.int64), are_counters)
+        return packets.tracks(self._tracks)
 
     def _child(self, pid: Any, name: str, is_counter: bool) -> int:
         if pid not in self._processes:
