@@ -47,11 +47,13 @@ def diff(
     return result
 
 
-def compare_runs(before: Any, after: Any, request: Request, progress: Progress | None = None) -> tuple[Diff, list[str]]:
-    """The Diff, and the files that went into it."""
+def compare_runs(
+    before: Any, after: Any, request: Request, progress: Progress | None = None, *, will_draw: bool = False
+) -> tuple[Diff, list[str]]:
+    """The Diff, and the files that went into it. `will_draw` keeps both traces, so that a page reads neither again."""
     reports = []
-    for source in (before, after):  # one at a time, so that only one trace is in memory
-        reports.append(_report(source, request, progress))
+    for source in (before, after):
+        reports.append(_report(source, request, progress, will_draw))
         if not cpu_run_of(reports[-1]) and not any(trace.memory for trace in reports[-1].traces):
             _runs(reports[-1])  # which refuses a bad first side before the second is read
     traces = [trace for report in reports for trace in report.traces]
@@ -89,14 +91,16 @@ def _of_side(report: Report, side: DiffSide, request: Request) -> Report:
     )
 
 
-def _report(source: Any, request: Request, progress: Progress | None) -> Report:
+def _report(source: Any, request: Request, progress: Progress | None, will_draw: bool) -> Report:
     if isinstance(source, Report):
         if request.selection and any(trace.window != request.selection for trace in source.traces):
             raise GraphprofError("a Report holds no events to take a window of; give the window to analyze()")
         return source
     with sources.as_files(source) as given:
         report = gather(given, request, progress=progress)
-    # A page reads a large trace again, where its file is still there.
+    if will_draw:
+        return report
+    # Only one large trace is in memory at a time. A later page reads it again, where its file is still there.
     large = {i for i, each in report._evidence.items() if is_large(each) and os.path.isfile(report.traces[i].path)}
     report = replace(report, _evidence={i: each for i, each in report._evidence.items() if i not in large})
     if large:

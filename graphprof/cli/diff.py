@@ -48,7 +48,7 @@ def command(
     if html is not None:
         check_output(html, PAGE, [before, after, *logs], force=force)
     with output.progress_bar("Reading") as progress:
-        diff, inputs = compare_runs(before, after, request, progress)
+        diff, inputs = compare_runs(before, after, request, progress, will_draw=html is not None)
     judged = (
         of_change(diff.memory, most) if kind == MEMORY else judge_diff(diff, most) for kind, most in limits.items()
     )

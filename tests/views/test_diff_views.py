@@ -10,6 +10,7 @@ from browsing import Timeline
 from program import Program
 
 import graphprof
+from graphprof.cli.main import main
 
 TRACES = Path(__file__).parents[1] / "traces"
 
@@ -110,6 +111,15 @@ def test_a_large_trace_is_read_again_for_the_page_and_one_that_is_gone_is_not_dr
     assert timeline.find("copy_").startswith("After: ") and "Before: There is no timeline" in timeline.root.inner_text()
     neither = show(graphprof.diff(tmp_path / "saved.json", tmp_path / "saved.json"))
     assert "After: There is no timeline" in neither.inner_text("main") and not neither.locator("td button").count()
+
+
+def test_the_command_reads_each_large_trace_once_for_its_page(tmp_path, monkeypatch):
+    monkeypatch.setattr("graphprof.api.inputs.examine.LARGE_EVENTS", 0)
+    monkeypatch.setattr("graphprof.api.diff.read_again", lambda trace, logs: pytest.fail(f"read {trace.path} again"))
+    pair, page = [str(TRACES / f"pair-{name}.json.gz") for name in ("base", "upcast")], tmp_path / "page.html"
+
+    assert main(["diff", *pair, "--html", str(page)]) == 0
+    assert "Real steps, as recorded" in page.read_text()
 
 
 def test_a_notebook_gets_the_page_and_a_picture(diff):
