@@ -2,12 +2,14 @@
 
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import big_traces
+from isal import igzip
 
 import graphprof
 from graphprof.common import watch_log
@@ -20,7 +22,10 @@ OTHER_TRACES = {
     "graphed": big_traces.SAMPLES / "compile-graph.json.gz",
     "eager": big_traces.SAMPLES / "compile-eager.json.gz",
 }
+RANKS = 8  # one node's GPUs; their traces add up to the size of one large trace
 BYTES_PER_EVENT = 300  # a large snapshot has an entry, and a large watch a step, for about each event of a large trace
+
+_STEP = rb'"user_annotation", "name": "ProfilerStep#\d+", "pid": (\d+), "tid": (\d+),\s+"ts": ([\d.]+), "dur": ([\d.]+)'
 
 PROGRAM = """
 import torch
@@ -61,8 +66,8 @@ def made(root: Path, like: Path, size: int) -> dict[str, str]:
     """Paths by name. Traces unpack to about `size` bytes, or with 0 stay as they were recorded."""
     folder = root / f"interfaces-{like.name.partition('.')[0]}-{size}"
     trace = folder / "logdir" / "run" / "worker.pt.trace.json.gz"
-    paths = {name: folder / f"{name}.json.gz" for name in ("copy", *OTHER_TRACES)}
-    paths |= {"trace": trace, "logdir": folder / "logdir", "watched": folder / "watched"}
+    paths = {name: folder / f"{name}.json.gz" for name in ("copy", "long_step", *OTHER_TRACES)}
+    paths |= {"trace": trace, "logdir": folder / "logdir", "watched": folder / "watched", "ranks": folder / "ranks"}
     paths |= {"snapshot": folder / "snapshot.pickle", "saved": folder / "saved.json", "program": folder / "program.py"}
     if not paths["program"].exists():  # which is written last
         shutil.rmtree(folder, ignore_errors=True)
@@ -73,12 +78,34 @@ def made(root: Path, like: Path, size: int) -> dict[str, str]:
             else:
                 shutil.copyfile(source, paths[name])
         shutil.copyfile(trace, paths["copy"])
+        _write_long_step(paths["long_step"], trace)
+        _write_ranks(paths["ranks"], like, size // RANKS)
         _write_snapshot(paths["snapshot"], size // BYTES_PER_EVENT)
         _write_watch(paths["watched"], trace, max(size // BYTES_PER_EVENT, 100))
         with paths["saved"].open("w") as file:
             subprocess.run([sys.executable, "-m", "graphprof", "analyze", trace, "--json"], stdout=file, check=True)
         paths["program"].write_text(PROGRAM.format(layers=48 if size else 1))
     return {name: str(path) for name, path in paths.items()}
+
+
+def _write_long_step(path: Path, trace: Path) -> None:
+    """The whole trace as one step, all of which the plan must then play under each remedy."""
+    text = igzip.decompress(trace.read_bytes())
+    steps = re.findall(_STEP, text)
+    pid, tid, start, _ = map(json.loads, steps[0])
+    end = max(float(ts) + float(dur) for _, _, ts, dur in steps)
+    mark = {"ph": "X", "cat": "user_annotation", "name": "ProfilerStep#1", "pid": pid, "tid": tid}
+    first = b'"traceEvents": [' + json.dumps(mark | {"ts": start, "dur": end - start}).encode() + b","
+    path.write_bytes(igzip.compress(text.replace(b"ProfilerStep#", b"Part ").replace(b'"traceEvents": [', first, 1)))
+
+
+def _write_ranks(folder: Path, like: Path, size: int) -> None:
+    folder.mkdir()
+    first = folder / "rank0.json.gz"
+    big_traces.write(first, str(like), max(size, 1))
+    text = igzip.decompress(first.read_bytes())
+    for rank in range(1, RANKS):
+        (folder / f"rank{rank}.json.gz").write_bytes(igzip.compress(text.replace(b'"rank": 0', b'"rank": %d' % rank)))
 
 
 def _write_snapshot(path: Path, entries: int) -> None:

@@ -51,6 +51,22 @@ from graphprof.integrations.tensorboard.plugin import Plugin
 apps = Plugin(SimpleNamespace(logdir="{logdir}", flags=None)).get_plugin_apps()
 assert Client(apps["/report"]).get("/?run=run").status_code == 200
 """
+# With no GPU the command does all three runs, and then says that they prove nothing.
+VERIFY = """
+import subprocess, sys
+command = [sys.executable, "-m", "graphprof", "verify", "--", sys.executable, "{program}"]
+done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+assert done.returncode == 0 or "loaded a GPU driver" in done.stdout, done.stdout
+"""
+MAGIC = """
+from IPython import InteractiveShell
+shell = InteractiveShell.instance(user_ns=globals())
+shell.run_line_magic("load_ext", "graphprof")
+shell.run_cell_magic("graphprof", "-o {out}", "for _ in range(5): step()")._repr_mimebundle_()
+for _ in range(15): step()
+"""
+DIFF = "import graphprof; result = graphprof.diff('{trace}', '{copy}')"
+COMPARE = "import graphprof; result = graphprof.compare('{graphed}', '{eager}')"
 REPORT = "import graphprof; graphprof.analyze('{trace}')"
 
 NUMPY, ANALYZE = Row("import numpy", "import numpy"), Row("analyze", "graphprof analyze {trace}")
@@ -63,12 +79,16 @@ OF_FILES = [
     Row("analyze --html", "graphprof analyze {trace} --html {out}/page.html"),
     Row("analyze --what-if", "graphprof analyze {trace} --what-if bf16,compile --what-if cuda_graph"),
     Row("analyze --steps", "graphprof analyze {trace} --steps 1:"),
+    Row("analyze, the plan of one long step", "graphprof analyze {long_step}"),
+    Row("analyze, folder of ranks", "graphprof analyze {ranks}"),
     Row("analyze, memory trace", "graphprof analyze {memory}"),
+    Row("analyze --html, memory trace", "graphprof analyze {memory} --html {out}/page.html"),
     Row("analyze, memory snapshot", "graphprof analyze {snapshot}"),
+    Row("analyze --html, memory snapshot", "graphprof analyze {snapshot} --html {out}/page.html"),
     Row("analyze, watch folder", "graphprof analyze {watched}"),
     Row("analyze, saved report", "graphprof analyze {saved}"),
     Row("diff", "graphprof diff {trace} {copy}", TWO_TRACES),
-    Row("diff --html", "graphprof diff {trace} {copy} --html {out}/page.html"),
+    Row("diff --html", "graphprof diff {trace} {copy} --html {out}/page.html", TWO_TRACES),
     Row("compare", "graphprof compare {graphed} {eager}", TWO_TRACES),
     Row("compare -o .json.gz", "graphprof compare {graphed} {eager} -o {out}/named.json.gz"),
     # Reading the events again and packing them costs about one more analysis, and encoding every arg about three.
@@ -79,27 +99,31 @@ OF_FILES = [
     Row("analyze().to_dict()", f"{REPORT}.to_dict()"),
     Row("analyze().to_pandas('events')", f"{REPORT}.to_pandas('events')"),
     Row("analyze() in a notebook", f"{REPORT}._repr_mimebundle_()"),
-    Row("diff()", "import graphprof; print(graphprof.diff('{trace}', '{copy}'))"),
-    Row("compare()", "import graphprof; print(graphprof.compare('{graphed}', '{eager}'))"),
+    Row("diff()", f"{DIFF}; print(result)"),
+    Row("diff() in a notebook", f"{DIFF}; result._repr_mimebundle_()"),
+    Row("compare()", f"{COMPARE}; print(result)"),
+    Row("compare() in a notebook", f"{COMPARE}; result._repr_mimebundle_()"),
 ]
 
 PROGRAM = "import runpy, graphprof; globals().update(runpy.run_path('{program}'))\n"
 BARE = Row("the program alone", f"{PROGRAM}loop()")
 OF_PROGRAMS = [
     Row("session()", f"{PROGRAM}with graphprof.session('{{out}}', steps=5) as s: loop(s.step)\nprint(s.report)"),
+    Row("%%graphprof", PROGRAM + MAGIC),
     Row("attach()", f"{PROGRAM}with graphprof.attach(): profiled('{{out}}/trace.json')"),
     Row("torch.profiler, for scale", f"{PROGRAM}profiled('{{out}}/trace.json')"),
     Row("watch()", f"{PROGRAM}with graphprof.watch('{{out}}') as w: loop(w.step)\nprint(w.report)"),
     Row("no_graphs()", f"{PROGRAM}with graphprof.no_graphs(): loop()"),
+    Row("cooldown()", f"{PROGRAM}loop(lambda: graphprof.cooldown(0))"),
     Row("verify()", f"{PROGRAM}print(graphprof.verify(forward))"),
     Row("tune(), one remedy", f"{PROGRAM}print(graphprof.tune(step, remedies='fused_optimizer'))"),
     Row("run", "graphprof run -- {python} {program}"),
     Row("run --watch", "graphprof run --watch {out} -- {python} {program}"),
-    Row("verify, three runs", "graphprof verify -- {python} {program}"),
+    Row("run --trace", "graphprof run --trace {out} -- {python} {program}"),
+    Row("run --trace --memory", "graphprof run --trace {out} --memory -- {python} {program}"),
+    Row("verify, three runs", VERIFY),
     Row("doctor", "graphprof doctor"),
-    Row("run --trace", "graphprof run --trace {out} -- {python} {program}", needs_gpu=True),
     Row("register()", f"{PROGRAM}graphprof.register(torch.cuda.CUDAGraph(), step); loop()", needs_gpu=True),
-    Row("cooldown()", f"{PROGRAM}loop(graphprof.cooldown)", needs_gpu=True),
     Row("twin()", f"{PROGRAM}print(graphprof.twin(step, output='{{out}}'))", needs_gpu=True),
     Row("bench()", f"{PROGRAM}print(graphprof.bench(step))", needs_gpu=True),
     Row("bench_all()", f"{PROGRAM}print(graphprof.bench_all(dict(step=step, forward=forward)))", needs_gpu=True),
@@ -120,7 +144,7 @@ def cost(row: Row, inputs: dict[str, str]) -> Cost:
 
 
 def table(rows: list[Row], baselines: tuple[Row, Row], inputs: list[dict[str, str]], rounds: int) -> list[Row]:
-    """Prints the rows, and returns those that miss their target."""
+    """Prints the table, and returns the rows that miss their target."""
     columns = []
     for baseline, files in zip(baselines, inputs, strict=True):
         # In turns, so that a busy spell slows all alike. Every ratio rests on the baseline, so it runs twice a round.
