@@ -65,6 +65,10 @@ shell.run_line_magic("load_ext", "graphprof")
 shell.run_cell_magic("graphprof", "-o {out}", "for _ in range(5): step()")._repr_mimebundle_()
 for _ in range(15): step()
 """
+WHOLE_RUN = """
+with torch.profiler.profile(record_shapes=True) as profile: loop()
+profile.export_chrome_trace("{out}/trace.json")
+"""
 DIFF = "import graphprof; result = graphprof.diff('{trace}', '{copy}')"
 COMPARE = "import graphprof; result = graphprof.compare('{graphed}', '{eager}')"
 REPORT = "import graphprof; graphprof.analyze('{trace}')"
@@ -111,7 +115,7 @@ OF_PROGRAMS = [
     Row("session()", f"{PROGRAM}with graphprof.session('{{out}}', steps=5) as s: loop(s.step)\nprint(s.report)"),
     Row("%%graphprof", PROGRAM + MAGIC),
     Row("attach()", f"{PROGRAM}with graphprof.attach(): profiled('{{out}}/trace.json')"),
-    Row("torch.profiler, for scale", f"{PROGRAM}profiled('{{out}}/trace.json')"),
+    Row("torch.profiler, as attach()", f"{PROGRAM}profiled('{{out}}/trace.json')"),
     Row("watch()", f"{PROGRAM}with graphprof.watch('{{out}}') as w: loop(w.step)\nprint(w.report)"),
     Row("no_graphs()", f"{PROGRAM}with graphprof.no_graphs(): loop()"),
     Row("cooldown()", f"{PROGRAM}loop(lambda: graphprof.cooldown(0))"),
@@ -120,6 +124,7 @@ OF_PROGRAMS = [
     Row("run", "graphprof run -- {python} {program}"),
     Row("run --watch", "graphprof run --watch {out} -- {python} {program}"),
     Row("run --trace", "graphprof run --trace {out} -- {python} {program}"),
+    Row("torch.profiler, as run --trace", PROGRAM + WHOLE_RUN),
     Row("run --trace --memory", "graphprof run --trace {out} --memory -- {python} {program}"),
     Row("verify, three runs", VERIFY),
     Row("doctor", "graphprof doctor"),
