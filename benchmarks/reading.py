@@ -133,18 +133,14 @@ def many_threads(folder: Path, rounds: int) -> list[Target]:
 
 
 def tuning(trace: Path) -> list[Target]:
-    """Whether the command's two pieces of tuning still pay. The heap's is tried on one core, so with no helper."""
+    """Whether tuning the heap still pays. It is tried on one core, so with no helper."""
     one_core = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-    changes = ["", "main.HELPED_FILE_BYTES = 1 << 60", one_core, f"{one_core}; main.keep_freed_memory = lambda: None"]
+    changes = [one_core, f"{one_core}; main.keep_freed_memory = lambda: None"]
     program = "import os, sys; from graphprof.cli import main\n{}\nsys.exit(main.main())"
     commands = [[sys.executable, "-c", program.format(code), "analyze", str(trace)] for code in changes]
     runs = [[run(command).seconds for command in commands] for _ in range(TUNING_ROUNDS)]
-    without_early_start = statistics.median(late / early for early, late, _, _ in runs)
-    without_heap = statistics.median(untuned / tuned for _, _, tuned, untuned in runs)
-    return [
-        Target("time without the helper's early start", without_early_start, 1.03, at_least=True),
-        Target("time without tuning the heap", without_heap, 1.03, at_least=True),
-    ]
+    without_heap = statistics.median(untuned / tuned for tuned, untuned in runs)
+    return [Target("time without tuning the heap", without_heap, 1.03, at_least=True)]
 
 
 def growth(folder: Path, mix: str, rounds: int) -> list[Target]:

@@ -102,7 +102,7 @@ def _uncompiled(torch: Any) -> contextlib.AbstractContextManager[Any]:
 
 
 def _is_compiles_wrapper(frame: FrameType) -> bool:
-    """torch.compile's wrapper has had several names, one of which it shared with the wrapper of torch.compiler.disable."""
+    """torch.compile's wrapper has had several names, one of them shared with torch.compiler.disable's."""
     return frame.f_globals.get("__name__") == "torch._dynamo.eval_frame" and "cleanups" in frame.f_code.co_varnames
 
 
