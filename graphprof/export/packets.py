@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from graphprof.export import wire
-from graphprof.export.wire import Fields
+from graphprof.export.wire import Fields, Objects
 from graphprof.trace.columns import Interner
 from graphprof.trace.model import Floats, Ints
 
@@ -27,8 +27,9 @@ def tracks(described: Sequence[tuple[str, int, bool]]) -> bytes:
     """Each track's name, its parent's uuid or 0, and whether it is a counter. The uuids count from 1."""
     names, parents, are_counters = np.array(described, object).reshape(-1, 3).T
     fields = wire.integers(_UUID, np.arange(len(names)) + 1) + wire.strings(_TRACK_NAME, names)
-    fields[parents > 0] += wire.integers(_PARENT, parents[parents > 0])
-    fields[are_counters.astype(bool)] += wire.strings(_IS_COUNTER, [""])
+    has_parent, are_counters = parents > 0, are_counters.astype(bool)
+    fields += wire.placed(len(names), [(has_parent, wire.integers(_PARENT, parents[has_parent]))])
+    fields += wire.placed(len(names), [(are_counters, wire.strings(_IS_COUNTER, [""]))])
     return _packets(wire.nested(_TRACK_DESCRIPTOR, fields))
 
 
@@ -47,47 +48,42 @@ def flows(ids: Ints) -> Fields:
 
 def bodies(names: list[str], categories: list[str], args: list[dict[str, Any]]) -> Fields:
     """The fields of each event that do not depend on any other event."""
-    fields = _repeating(_NAME, names)
-    fields += np.where(wire.column(categories).astype(bool), _repeating(_CATEGORY, categories), wire.column([b""]))
-    keys, values = list(chain.from_iterable(args)), wire.column(chain.from_iterable(map(dict.values, args)))
-    annotations = wire.nested(_ANNOTATION, _repeating(_KEY, keys) + _values(values)).tolist()
-    ends = np.cumsum(list(map(len, args)), dtype=np.int64).tolist()
-    return fields + wire.column(map(b"".join, map(annotations.__getitem__, map(slice, [0, *ends], ends))))
+    has_category = wire.column(categories).astype(bool)
+    category = wire.placed(len(names), [(has_category, _repeating(_CATEGORY, list(filter(None, categories))))])
+    keys, values = list(chain.from_iterable(args)), list(chain.from_iterable(map(dict.values, args)))
+    annotations = wire.nested(_ANNOTATION, _repeating(_KEY, keys) + _values(values))
+    return _repeating(_NAME, names) + category + annotations.grouped(np.fromiter(map(len, args), np.int64, len(args)))
 
 
 def _packets(payloads: Fields, times: Fields | None = None) -> bytes:
     head = wire.integers(_SEQUENCE, [1])
-    return wire.joined(wire.nested(_PACKET, (head if times is None else times + head) + payloads))
+    return wire.nested(_PACKET, (head if times is None else times + head) + payloads).joined()
 
 
 def _repeating(field: int, values: list[str]) -> Fields:
     """Strings of which few differ."""
     distinct: Interner[str] = Interner()
     numbers = np.fromiter(map(distinct.__getitem__, values), np.intp, len(values))
-    return wire.strings(field, distinct)[numbers]
+    return wire.strings(field, distinct).take(numbers)
 
 
-def _values(values: NDArray[np.object_]) -> Fields:
+def _values(values: list[Any]) -> Fields:
     types: Interner[type] = Interner()
-    numbers = np.fromiter(map(types.__getitem__, map(type, values.tolist())), np.intp, len(values))
-    fields = np.empty(len(values), object)
-    for kind, number in types.items():
-        rows = np.flatnonzero(numbers == number)
-        fields[rows] = _of_one_type(kind, values[rows])
-    return fields
+    numbers = np.fromiter(map(types.__getitem__, map(type, values)), np.intp, len(values))
+    column, masks = wire.column(values), {kind: numbers == number for kind, number in types.items()}
+    return wire.placed(len(values), [(mask, _of_one_type(kind, column[mask])) for kind, mask in masks.items()])
 
 
-def _of_one_type(kind: type, values: NDArray[np.object_]) -> Fields:
+def _of_one_type(kind: type, values: Objects) -> Fields:
     if kind is str:
         return wire.strings(_STRING, values)
     if kind is float:
         return wire.fixed(_DOUBLE, values.astype(float))
     if kind not in (int, bool):
-        return wire.nested(_STRING, wire.column(map(msgspec.json.encode, values)))
+        return wire.byte_strings(_STRING, map(msgspec.json.encode, values))
     try:
         return wire.integers(_INT if kind is int else _BOOL, values)
     except OverflowError:
         fits = (values >= INT64.start) & (values < INT64.stop)
-        fields = wire.integers(_INT, np.where(fits, values, 0))
-        fields[~fits] = wire.strings(_STRING, map(str, values[~fits]))
-        return fields
+        digits = wire.strings(_STRING, map(str, values[~fits]))
+        return wire.placed(len(values), [(fits, wire.integers(_INT, values[fits])), (~fits, digits)])

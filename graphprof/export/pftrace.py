@@ -55,8 +55,7 @@ def write(file: IO[bytes], batches: Iterable[Batch], spool: IO[bytes]) -> None:
     arrows = _Arrows(layout, begins, np.asarray(contents.flow_keys))
     for first in range(0, len(rows), _PACKETS_AT_ONCE):
         row, ending = rows[first : first + _PACKETS_AT_ONCE], is_end[first : first + _PACKETS_AT_ONCE]
-        bodies = np.full(len(row), b"", object)
-        bodies[~ending] = arrows.added(contents.bodies(row[~ending]), row[~ending])
+        bodies = wire.placed(len(row), [(~ending, contents.bodies(row[~ending]) + arrows.of(row[~ending]))])
         times = np.where(ending, layout.end[row], layout.start[row]) - zero
         file.write(packets.events(times, np.where(ending, packets.END, types[row]), uuids[row], bodies))
 
@@ -92,10 +91,9 @@ class _Contents:
         drawn = ~(is_flow | is_counter)
         names = [str(content.name) for content in contents[drawn]]
         args = [content.args if isinstance(content.args, dict) else {} for content in contents[drawn]]
-        bodies = np.full(len(contents), b"", object)
-        bodies[drawn] = packets.bodies(names, categories[drawn].tolist(), args)
-        self._offsets.frombytes((self._offsets[-1] + np.cumsum(wire.sizes(bodies))).tobytes())
-        self._spool.write(wire.joined(bodies))
+        bodies = wire.placed(len(contents), [(drawn, packets.bodies(names, categories[drawn].tolist(), args))])
+        self._offsets.frombytes((self._offsets[-1] + np.cumsum(bodies.sizes)).tobytes())
+        self._spool.write(bodies.joined())
         return batch
 
     def bodies(self, rows: Ints) -> wire.Fields:
@@ -103,7 +101,7 @@ class _Contents:
         self._spool.flush()
         # Mapped anew each time, or the whole file would come to count as this process's memory.
         with mmap.mmap(self._spool.fileno(), 0, access=mmap.ACCESS_READ) as held:
-            return wire.column(map(held.__getitem__, map(slice, offsets[rows].tolist(), offsets[rows + 1].tolist())))
+            return wire.cut(held, offsets[rows], offsets[rows + 1])
 
     def _add_samples(self, row: int, pid: Any, content: _Content) -> None:
         for key, value in content.args.items() if isinstance(content.args, dict) else ():
@@ -165,13 +163,12 @@ class _Arrows:
         kept = kept[np.lexsort((ids[kept], rows[kept]))]
         self._rows, self._ids = rows[kept], ids[kept]
 
-    def added(self, bodies: wire.Fields, rows: Ints) -> wire.Fields:
+    def of(self, rows: Ints) -> wire.Fields:
         first, last = np.searchsorted(self._rows, rows), np.searchsorted(self._rows, rows, side="right")
         counts = last - first
         owners = np.repeat(np.arange(len(rows)), counts)
         ids = self._ids[np.arange(len(owners)) + (last - np.cumsum(counts))[owners]]
-        np.add.at(bodies, owners, packets.flows(ids))
-        return bodies
+        return wire.placed(len(rows), [(counts > 0, packets.flows(ids).grouped(counts[counts > 0]))])
 
 
 def _takes_arrows(kind: Kind) -> bool:
