@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphprof.results.advice import CPU
+from graphprof.results.busy import OpTotal
 from graphprof.results.causes import BY_KEY, GAP_CAUSES, HOST_CAUSES
 from graphprof.results.memory import PARTS, MemoryReport
 from graphprof.results.report import DeviceReport, Report, TraceReport, has_content
@@ -78,6 +79,10 @@ def _record_fault(record: Any) -> str | None:
             return "its busy time and gaps do not add up to its span"
         if record.exposed_comm_ns + record.work_ns.get("copy", 0) > record.busy_ns or record.comm_ns > record.busy_ns:
             return "its copies and collectives take more than its busy time"
+    if isinstance(record, OpTotal):
+        rates = record.share, record.tflops, record.gb_per_s, record.peak_share, record.bandwidth_share
+        if any(rate and rate < 0 for rate in rates):
+            return "it has a negative rate or share"
     if isinstance(record, MemoryReport) and (
         len(record.at_peak_bytes) < len(PARTS) or sum(record.at_peak_bytes.values()) != record.peak_bytes
     ):

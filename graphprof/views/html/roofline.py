@@ -125,7 +125,7 @@ def _places(dots: list[_Dot], decades: int) -> list[tuple[float, float]]:
     """
 
     def along(ratio: float) -> float:
-        return max(-1, min(math.log10(ratio) / decades, 1))
+        return min(math.log10(max(ratio, 10**-decades)) / decades, 1)
 
     in_strip = [dot for dot in dots if not (dot.compute and dot.bandwidth)]
     return [

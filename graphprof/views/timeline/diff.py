@@ -101,7 +101,7 @@ def _stretches(
     nearest: dict[int, str] = {}
     for name, share, ns in sorted(kinds, key=lambda kind: -kind[1]) or [("", 1, side.step_ns)]:
         if share:
-            nearest.setdefault(int(rows[np.argmin(np.abs(lengths[rows] - ns))]), name)
+            nearest.setdefault(int(rows[np.argmin(np.abs(lengths[rows] - float(ns)))]), name)
     return {name: (found.step_names[row], found.steps[np.array([row])] & window) for row, name in nearest.items()}
 
 
