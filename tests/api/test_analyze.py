@@ -37,6 +37,7 @@ def test_json_follows_the_contract(cli, whitespace):
     assert report == graphprof.analyze(whitespace).to_dict()
 
 
+@pytest.mark.slow
 def test_every_sample_fits_one_screen_and_leads_with_the_answer(samples):
     for path in samples.glob("*.json.gz"):
         report = graphprof.analyze(path)

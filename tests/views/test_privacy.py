@@ -96,6 +96,7 @@ def test_any_host_goes(host, rank, pid):
 
 
 @pytest.mark.parametrize("sample", ["slow-step", "jax-default", "paddle-cpu"])
+@pytest.mark.slow
 def test_an_export_keeps_only_the_metadata_that_is_read(samples, tmp_path, sample):
     trace = load(samples / f"{sample}.json.gz")
     secrets = {"command": "train --token hf_secret", "traceName": "/hf_secret/t.json"}

@@ -11,6 +11,7 @@ from graphprof.results.busy import OpTotal
 from graphprof.results.causes import BY_KEY, GAP_CAUSES, HOST_CAUSES
 from graphprof.results.memory import PARTS, MemoryReport
 from graphprof.results.report import DeviceReport, Report, TraceReport, has_content
+from graphprof.results.selection import Selection
 from graphprof.results.typical_step import TypicalStep
 from graphprof.trace.model import Notice
 
@@ -79,6 +80,8 @@ def _record_fault(record: Any) -> str | None:
             return "its busy time and gaps do not add up to its span"
         if record.exposed_comm_ns + record.work_ns.get("copy", 0) > record.busy_ns or record.comm_ns > record.busy_ns:
             return "its copies and collectives take more than its busy time"
+    if isinstance(record, Selection) and record.steps and record.steps[2] == 0:
+        return "its slice of steps has a stride of 0"
     if isinstance(record, OpTotal):
         rates = record.share, record.tflops, record.gb_per_s, record.peak_share, record.bandwidth_share
         if any(rate and rate < 0 for rate in rates):

@@ -51,7 +51,7 @@ class _Dot(NamedTuple):
 def roofline(device: DeviceReport, links: Links | None) -> Content:
     """Where there are ops and none can be placed, it says why."""
     dots = [_Dot(op, op.tflops and op.peak_share, op.bandwidth_share) for op in device.ops if op.peak_share]
-    if not dots:
+    if not (dots := [dot for dot in dots if dot.share]):  # the scale is logarithmic
         return _why_not(device)
     furthest = min([dot for dot in dots if dot.op.share >= MIN_SHARE] or dots, key=lambda dot: dot.share)
     dots = sorted(dots[:MAX_DOTS], key=lambda dot: -(dot.op.saving_at_limit_ns or 0))

@@ -95,6 +95,7 @@ def unchanged(seed, path):
 @pytest.mark.parametrize(
     "seeds", [range(40), pytest.param(range(40, 400), marks=pytest.mark.slow)], ids=["some", "many"]
 )
+@pytest.mark.slow
 def test_a_slowdown_in_any_part_never_passes(tmp_path, seeds):
     judged = [planted(seed, tmp_path / "t.json") for seed in seeds]
 

@@ -52,6 +52,7 @@ def run(actions, folder, without=None):
 
 
 @given(ACTIONS)
+@pytest.mark.slow
 def test_a_step_that_is_played_unchanged_takes_as_long_as_it_did(folder, actions):
     trace = graphprof.analyze(run(actions, folder)[0], what_if=[*NAMES, ",".join(NAMES)]).traces[0]
     (device,), (played,) = trace.devices, trace.models
@@ -64,6 +65,7 @@ def test_a_step_that_is_played_unchanged_takes_as_long_as_it_did(folder, actions
 
 
 @given(ACTIONS, st.sampled_from([("sync", "no_sync"), ("sort", "move_to_gpu")]))
+@pytest.mark.slow
 def test_a_rewritten_step_takes_as_long_as_the_changed_program(folder, actions, change):
     actions = [(action, length) for action, length in actions if action != "send" and (action, length) != ("sort", 10)]
     (answer,) = graphprof.analyze(run(actions, folder)[0], what_if=change[1]).traces[0].what_if

@@ -189,6 +189,7 @@ ACTIONS = ["kernel", "lost", "orphan", "replay", "loop", "copy", "sync", "wait",
 
 
 @given(st.lists(st.tuples(st.sampled_from(ACTIONS), st.sampled_from([0, 0.3, 4, 700, 9000]), st.integers(0, 3))))
+@pytest.mark.slow
 def test_every_nanosecond_has_one_cause(tmp_path_factory, actions):
     program = Program(graphprof={"probe_cycles": 1000})
     program.kernel("first", 1)

@@ -165,6 +165,7 @@ EVENTS = st.tuples(st.sampled_from(["[memory]"] * 9 + ["[OutOfMemory]"]), st.int
 
 @settings(max_examples=100)
 @given(st.lists(st.tuples(st.lists(st.sampled_from(RANGES), max_size=2), st.lists(EVENTS, max_size=4)), max_size=14))
+@pytest.mark.slow
 def test_whatever_the_events_the_parts_add_up_and_the_report_opens_again(tmp_path_factory, ranges):
     folder, program = tmp_path_factory.mktemp("any"), Allocating()
     program.allocate(MIB)

@@ -29,6 +29,7 @@ def small_budget(monkeypatch):
 
 
 @pytest.mark.parametrize("thread", [lambda action: action(), on_a_thread], ids=["main", "other"])
+@pytest.mark.slow
 def test_a_long_loop_is_cut_saved_with_a_note_and_switched_back(tmp_path, small_budget, thread):
     if thread is on_a_thread and torch.__version__ < "2.8":
         pytest.skip("only its own thread can stop this torch's profiler")

@@ -48,6 +48,7 @@ def raising_at(call, error):
     call=st.integers(5, 70),
     error=st.sampled_from([None, KeyboardInterrupt, torch.OutOfMemoryError]),
 )
+@pytest.mark.slow
 def test_training_goes_on_bit_for_bit_however_tune_ends(seed, earlier, optimizer, call, error):
     twin = Job(seed, optimizer)
     expected = trained(twin, earlier), trained(twin, 3)
@@ -63,6 +64,7 @@ def test_training_goes_on_bit_for_bit_however_tune_ends(seed, earlier, optimizer
     assert (job.state(), trained(job, 3)) == expected
 
 
+@pytest.mark.slow
 def test_ctrl_c_is_raised_and_running_out_of_memory_fails_one_trial(monkeypatch):
     set_clock(monkeypatch)
     with pytest.raises(KeyboardInterrupt):
@@ -71,6 +73,7 @@ def test_ctrl_c_is_raised_and_running_out_of_memory_fails_one_trial(monkeypatch)
     assert [trial.status for trial in result.trials].count("failed") == 1 and len(result.remedies) == 2
 
 
+@pytest.mark.slow
 def test_a_handler_of_sigterm_sees_the_jobs_own_weights(monkeypatch):
     set_clock(monkeypatch)
     job, seen, tick = Job(), [], functools.partial(next, itertools.count())
@@ -83,6 +86,7 @@ def test_a_handler_of_sigterm_sees_the_jobs_own_weights(monkeypatch):
     assert seen == [before] and len(result.trials) == 1
 
 
+@pytest.mark.slow
 def test_tensors_keep_their_memory_and_ties():
     model = torch.nn.Sequential(torch.nn.Conv2d(2, 2, 3, padding=1), torch.nn.Conv2d(2, 2, 3, padding=1))
     model[1].weight = weight = model[0].weight
@@ -101,6 +105,7 @@ def test_tensors_keep_their_memory_and_ties():
     assert (frozen(tensors), [each.data_ptr() for each in tensors]) == before
 
 
+@pytest.mark.slow
 def test_a_job_that_only_the_hooks_can_find_is_put_back():
     job, box = Job(), queue.SimpleQueue()
     box.put((job.model, job.optimizer, job.scheduler))

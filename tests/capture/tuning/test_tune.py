@@ -34,6 +34,7 @@ def statuses(result):
     return {trial.remedies: trial.status for trial in result.trials}
 
 
+@pytest.mark.slow
 def test_the_best_set_is_kept_with_its_code_and_shown_everywhere(capsys):
     result = graphprof.tune(Job().step, remedies=[*QUICK, "tf32", "pad"])
     assert result.remedies == QUICK and result.step_before_ns == 8 * result.step_after_ns
@@ -49,6 +50,7 @@ def test_the_best_set_is_kept_with_its_code_and_shown_everywhere(capsys):
     assert "fused=True" in page and "<img src=x" not in page
 
 
+@pytest.mark.slow
 def test_exact_tries_only_what_leaves_the_numbers():
     result = graphprof.tune(Job().step, exact=True)
     assert statuses(result) == {("fused_optimizer",): "kept"} and result.output_error == 0
@@ -82,6 +84,7 @@ def not_a_number(torch, survey, log, step):
 
 @pytest.mark.parametrize("name", ["channels_last", "fused_optimizer"])
 @pytest.mark.parametrize("fault", [scaled_output, scaled_gradient, skipped_update, frozen_statistics, not_a_number])
+@pytest.mark.slow
 def test_a_remedy_that_computes_the_wrong_thing_is_refused(monkeypatch, fault, name):
     monkeypatch.setitem(changes.CHANGES, name, changes.CHANGES[name]._replace(apply=fault))
     result = graphprof.tune(Job().step, remedies=[name])
@@ -112,6 +115,7 @@ def test_a_dropout_rate_that_goes_straight_to_a_kernel_is_off_in_the_check():
     assert layer.dropout.p == 0.5
 
 
+@pytest.mark.slow
 def test_a_remedy_that_raises_fails_and_the_rest_go_on():
     job = Job()
     job.model[3].forward = lambda images: images.view(len(images), -1)
@@ -134,6 +138,7 @@ def test_nothing_is_kept_that_cannot_be_checked(step, why):
     assert result.trials == result.remedies == () and why in result.notes[0]
 
 
+@pytest.mark.slow
 def test_a_win_that_does_not_repeat_is_not_kept(monkeypatch):
     times = iter([100, 50, 100, 120])
     set_clock(monkeypatch, lambda names: next(times))
@@ -149,6 +154,7 @@ def test_the_best_so_far_is_returned_when_the_budget_ends(monkeypatch):
     assert len(result.trials) == 2 and result.remedies == ("bf16",) and "no time" in result.notes[0]
 
 
+@pytest.mark.slow
 def test_with_no_time_for_a_trial_the_step_is_only_timed():
     result = graphprof.tune(Job().step, budget_s=1e-6)
     assert result.trials == () and result.notes == ("No remedy was tried: the budget is too short for this step.",)

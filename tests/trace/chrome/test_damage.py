@@ -345,6 +345,7 @@ def test_corruption_reads_the_same_at_any_block_size(tmp_path_factory, edits, bl
 
 @settings(max_examples=300)
 @given(place=st.integers(SOUND.index(b'"ph"'), len(SOUND)), length=st.integers(0, 40), junk=JUNK)
+@pytest.mark.slow
 def test_one_fault_costs_at_most_one_kernel(tmp_path_factory, place, length, junk):
     trace = read_bytes(tmp_path_factory.getbasetemp(), edited(SOUND, [(place, length, junk)]))
     assert len(set(trace.work.start.tolist()) & set(range(1_000_000, 2_200_000, 100_000))) >= 11
