@@ -46,6 +46,7 @@ ACTIONS = st.tuples(
 
 @settings(max_examples=20)
 @given(actions=st.lists(ACTIONS, max_size=20), cuts=CUTS)
+@pytest.mark.slow
 def test_the_windows_of_any_program_add_up(tmp_path_factory, actions, cuts):
     program = Program()
     program.kernel("first", 10)
@@ -64,6 +65,7 @@ def test_the_windows_of_any_program_add_up(tmp_path_factory, actions, cuts):
 
 
 @pytest.mark.parametrize("name", ["quadrants-graph-sleeps", "gemm-throttle-recover", "python-stalls", "while-loop"])
+@pytest.mark.slow
 def test_the_windows_of_a_real_trace_add_up(samples, name):
     chance = random.Random(name)
 

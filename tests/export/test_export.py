@@ -54,6 +54,7 @@ def work(path):
 
 
 @pytest.mark.parametrize("name", ["quadrants-graph", "loader-starved", "decode-capture", "jax-default", "paddle-cpu"])
+@pytest.mark.slow
 def test_json_reads_back_the_same_and_exporting_again_adds_nothing(samples, tmp_path, name):
     source, once, twice = samples / f"{name}.json.gz", tmp_path / "once.json.gz", tmp_path / "twice.json"
     export_trace(source, once)

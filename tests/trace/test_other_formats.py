@@ -66,6 +66,7 @@ def test_an_export_reads_back_to_the_same_figures(tmp_path, format):
 
 @each_format
 @given(place=st.floats(0, 1), length=st.integers(0, 30), junk=st.binary(max_size=8), cut=st.booleans())
+@pytest.mark.slow
 def test_any_damage_gives_a_report_that_adds_up_or_a_refusal(tmp_path_factory, format, place, length, junk, cut):
     folder, content = tmp_path_factory.getbasetemp(), WRITERS[format](30)
     at = int(place * len(content))

@@ -95,6 +95,7 @@ def test_a_padded_batch_changes_the_grids(tmp_path):
 
 @settings(max_examples=40)
 @given(st.randoms(), st.integers(1, 6), st.integers(1, 4))
+@pytest.mark.slow
 def test_extra_kernels_and_cut_steps_never_give_a_wrong_name(tmp_path_factory, chance, layers, steps):
     kernels = model(layers)
     mine, theirs = list(kernels), list(kernels)

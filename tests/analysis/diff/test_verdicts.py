@@ -173,6 +173,7 @@ def test_a_slower_host_is_not_the_codes_fault(tmp_path):
 
 
 @pytest.mark.parametrize("steps", [3, 5, 20])
+@pytest.mark.slow
 def test_chance_alone_gives_no_verdict(tmp_path, steps):
     reports = [
         graphprof.analyze(run(steps=steps, jitter=0.02, seed=seed).save(tmp_path / "t.json")) for seed in range(21)

@@ -85,6 +85,7 @@ def test_a_saving_stops_at_what_another_stream_takes(tmp_path, sent_us, after_us
     assert answer.step_ns == pytest.approx(after_us * 1000, rel=0.05)
 
 
+@pytest.mark.slow
 def test_each_sample_is_played_within_three_per_cent(samples):
     errors = {
         trace.path: each.replay_error

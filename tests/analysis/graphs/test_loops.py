@@ -116,6 +116,7 @@ def test_other_work_with_no_id_is_not_given_to_a_graph(tmp_path, doubt):
 
 
 @given(st.lists(st.tuples(st.sampled_from(["loop", "graph", "kernel", "sync"]), st.integers(0, 3000)), max_size=8))
+@pytest.mark.slow
 def test_any_mix_of_loops_and_other_work_loses_no_launch(tmp_path_factory, actions):
     program = Program()
     program.kernel("setup", 10)

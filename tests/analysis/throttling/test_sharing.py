@@ -69,6 +69,7 @@ def test_real_traces_of_a_gpu_that_was_not_shared(samples, name):
     st.sampled_from([0, 60_000]),
     st.integers(0, 9),
 )
+@pytest.mark.slow
 def test_the_time_lost_is_measured_and_is_no_throttling(tmp_path_factory, step, slice_us, begin_us, seed):
     program, lost = run(step * (200_000 // sum(us for _, us in step)), slice_us, begin_us=begin_us, seed=seed)
     gpu = program.gpu(tmp_path_factory.mktemp("shared"))

@@ -115,6 +115,7 @@ def test_an_event_beyond_repair_is_counted(tmp_path):
 
 
 @pytest.mark.parametrize("block", [bytes(3000), random.Random(0).randbytes(3000)], ids=["zeros", "noise"])
+@pytest.mark.slow
 def test_an_overwritten_block_is_a_drop_wherever_it_falls(tmp_path, block):
     content = text(steps(30), None)
     sound = {(row["start"], row["end"]) for row in rows(read_bytes(tmp_path, content), "work")}
@@ -138,6 +139,7 @@ def test_broken_metadata_keeps_the_other_keys(tmp_path):
 
 
 @pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.slow
 def test_every_cut_keeps_the_whole_events_before_it(tmp_path, indent):
     content = text([kernel(1000), kernel(1100)], indent)
     decoder, ends = json.JSONDecoder(), []
