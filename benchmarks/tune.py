@@ -1,6 +1,9 @@
-"""graphprof.tune on the programs of tutorials.py, and on three of programs.py that it was not developed on.
+"""graphprof.tune on nine tutorial programs, and on three of programs.py that it was not developed on.
 
-python benchmarks/tune.py FILE [PROGRAM...]    saves the results in FILE, and exits 1 if a target is missed
+python benchmarks/tune.py TUTORIALS FILE [PROGRAM...]    saves the results in FILE, and exits 1 if a target is missed
+
+The tutorials are not part of this project. TUTORIALS is a Python file whose `PROGRAMS[name][0]`, for each name in BEST,
+takes the set of remedies that are on and returns a step. It calls fused_attention `sdpa`, and cuda_graph `graphs`.
 
 Each tutorial is then built with its kept remedies and listed edits written in, and timed beside its best known set.
 It needs a CUDA GPU with 80 GB, torchvision, timm and transformers. Compiling takes most of the time, so each program
@@ -10,6 +13,7 @@ has a process. They take turns on the GPU, so each takes longer than it would al
 import argparse
 import contextlib
 import functools
+import importlib.util
 import json
 import logging
 import multiprocessing
@@ -39,17 +43,19 @@ LEAST_GAIN, MOST_OVER_BEST = 3.0, 1.15
 _TUTORIAL_NAMES = {"fused_attention": "sdpa", "cuda_graph": "graphs"}
 
 
-def build(name, remedies=()):
+def build(tutorials, name, remedies=()):
     import programs
     import torch
-    import tutorials
 
     torch.manual_seed(0)
     if name in HELD_OUT:
         return getattr(programs, name.replace("-", "_"))(set(remedies))
     if "tf32" in remedies:
         torch.set_float32_matmul_precision("high")
-    return tutorials.PROGRAMS[name][0]({_TUTORIAL_NAMES.get(each, each) for each in remedies})
+    spec = importlib.util.spec_from_file_location("tutorials", tutorials)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)  # torch.compile looks a module up by name
+    spec.loader.exec_module(module)
+    return module.PROGRAMS[name][0]({_TUTORIAL_NAMES.get(each, each) for each in remedies})
 
 
 def signal_groups(leaders, number):
@@ -105,11 +111,11 @@ def share_the_gpu(turns):
     callback_handler.register_end_callback(lambda why: "AUTOTUNING" in str(why) or turns.use_gpu(True))
 
 
-def written_in_ns(name, remedies, stopwatch):
+def written_in_ns(tutorials, name, remedies, stopwatch):
     import torch
 
     torch.set_float32_matmul_precision("highest")
-    step = build(name, remedies)
+    step = build(tutorials, name, remedies)
     for _ in range(3):
         step()
     torch.cuda.empty_cache()
@@ -118,7 +124,7 @@ def written_in_ns(name, remedies, stopwatch):
     return step_ns
 
 
-def work(name, budget_s, turns, results):
+def work(tutorials, name, budget_s, turns, results):
     import torch
 
     from graphprof.api import tune as api
@@ -128,7 +134,7 @@ def work(name, budget_s, turns, results):
     share_the_gpu(turns)
     logging.basicConfig(format=f"{name}: %(message)s", stream=sys.stdout)
     logging.getLogger("graphprof.tune").setLevel(logging.DEBUG)
-    step = build(name)
+    step = build(tutorials, name)
     turns.use_gpu(True)
     began = time.monotonic()
     api._show = lambda text: print(f"{name} {time.monotonic() - began:.0f} s: {text}", flush=True)
@@ -139,12 +145,12 @@ def work(name, budget_s, turns, results):
     if name in BEST:
         edited, best = {*result.remedies, *(each.remedy for each in result.plan)}, set(BEST[name].split())
         stopwatch = Stopwatch(torch, "cuda", in_lockstep=False)
-        results[name] |= {"edited_ns": (edited_ns := written_in_ns(name, edited, stopwatch))}
-        results[name] |= {"best_ns": edited_ns if best == edited else written_in_ns(name, best, stopwatch)}
+        results[name] |= {"edited_ns": (edited_ns := written_in_ns(tutorials, name, edited, stopwatch))}
+        results[name] |= {"best_ns": edited_ns if best == edited else written_in_ns(tutorials, name, best, stopwatch)}
     turns.use_gpu(False)
 
 
-def side_by_side(names, budget_s, limit_s):
+def side_by_side(tutorials, names, budget_s, limit_s):
     """What the programs had found when they ended, or when the time did."""
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "3")
     os.environ.setdefault("OMP_NUM_THREADS", "4")
@@ -152,7 +158,7 @@ def side_by_side(names, budget_s, limit_s):
     with context.Manager() as manager:
         results, lock, leaders = manager.dict(), context.Lock(), context.RawArray("i", len(names))
         workers = [
-            context.Process(target=work, args=(name, budget_s, Turns(lock, leaders, place), results))
+            context.Process(target=work, args=(tutorials, name, budget_s, Turns(lock, leaders, place), results))
             for place, name in enumerate(names)
         ]
         try:
@@ -183,11 +189,12 @@ def report(results):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tutorials")
     parser.add_argument("file", type=Path)
     parser.add_argument("programs", nargs="*", default=[*BEST, *HELD_OUT])
     parser.add_argument("--budget", type=float, default=300, help="tune's budget_s")
     parser.add_argument("--limit", type=float, default=500, help="end all programs after this many seconds")
     options = parser.parse_args()
-    found = side_by_side(options.programs, options.budget, options.limit)
+    found = side_by_side(options.tutorials, options.programs, options.budget, options.limit)
     options.file.write_text(json.dumps(found, indent=1))
     sys.exit(report(found))
