@@ -59,8 +59,21 @@ class Timeline:
 
     def view(self):
         """From and to, in ns, after any redraw that is due."""
-        self.root.evaluate("(root) => root.scrollIntoView({block: 'nearest'})")  # a frame out of sight is paused
-        self.root.evaluate("() => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+        # A frame out of sight is paused, and a notebook may scroll it away. Playwright waits for a promise for ever.
+        self.root.evaluate(
+            """(root, patience) => new Promise((done, fail) => {
+                const show = () => root.scrollIntoView({block: 'nearest'});
+                const showing = setInterval(show, 1000);
+                const limit = setTimeout(() => fail(new Error('the frame was never drawn')), patience);
+                show();
+                requestAnimationFrame(() => requestAnimationFrame(() => {
+                    clearInterval(showing);
+                    clearTimeout(limit);
+                    done();
+                }));
+            })""",
+            PATIENCE_MS,
+        )
         return tuple(float(self.root.get_attribute(f"data-{end}")) for end in ("from", "to"))
 
     def length(self):

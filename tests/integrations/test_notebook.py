@@ -79,6 +79,16 @@ def lab(two_results, tmp_path_factory):
         yield lambda name: f"{url}/workspaces/{name}/tree/{name}.ipynb?token=test"
 
 
+def last_report(page, notebook):
+    """Each report grows as it takes its picture's place, which moves those below. A click before that would miss."""
+    reports = [Timeline(page, notebook.frame_locator("iframe[title=graphprof]").nth(index)) for index in (0, 1)]
+    for picture in notebook.locator("img[alt=Timeline]").all():
+        picture.wait_for(state="hidden")
+    for report in reports:
+        report.view()
+    return reports[-1]
+
+
 def check_both_are_live(page):
     first, second = (Timeline(page, page.frame_locator("iframe[title=graphprof]").nth(index)) for index in (0, 1))
     page.locator("img[alt=Timeline]").first.wait_for(state="hidden")
@@ -148,8 +158,8 @@ def check_the_keys_still_pan(page, timeline):
 def test_saving_from_a_report_saves_its_own_notebook_and_keeps_the_focus(lab, new_tab):
     page = new_tab(lab("left"), viewport={"width": 1900, "height": 1200}).page
     page.goto(lab("left"))
-    frames = page.locator(".jp-NotebookPanel").first.frame_locator("iframe[title=graphprof]")
-    timeline = Timeline(page, frames.last)  # JupyterLab takes the focus only from a cell that is not its active one
+    # JupyterLab takes the focus only from a cell that is not its active one.
+    timeline = last_report(page, page.locator(".jp-NotebookPanel").first)
     opening = "jupyterapp.commands.execute('docmanager:open', {path: 'right.ipynb', options: {mode: 'split-right'}})"
     page.evaluate(f"{opening}.then(() => null)")
     other = page.locator(".jp-NotebookPanel").last
@@ -169,8 +179,8 @@ def test_saving_from_a_report_saves_its_own_notebook_and_keeps_the_focus(lab, ne
 def test_the_focus_returns_to_a_report_after_a_dialog_of_saving(lab, new_tab):
     page = new_tab(lab("asking"), viewport={"width": 1400, "height": 1200}).page
     page.goto(lab("asking"))
-    timeline = Timeline(page, page.frame_locator("iframe[title=graphprof]").last)
-    timeline.select("Stream 7", 1e8)
+    timeline = last_report(page, page)
+    assert timeline.select("Stream 7", 1e8)
     page.keyboard.press("Control+Shift+s")
     page.get_by_role("dialog").get_by_role("button", name="Cancel").click()
     check_the_keys_still_pan(page, timeline)
@@ -179,7 +189,7 @@ def test_the_focus_returns_to_a_report_after_a_dialog_of_saving(lab, new_tab):
 def test_the_details_stay_in_the_window_while_the_notebook_scrolls(lab, new_tab):
     page = new_tab(lab("tall"), viewport={"width": 1400, "height": 700}).page
     page.goto(lab("tall"))
-    timeline = Timeline(page, page.frame_locator("iframe[title=graphprof]").last)
+    timeline = last_report(page, page)
     notebook = page.locator(".jp-WindowedPanel-outer")
     edge = sum(notebook.bounding_box()[key] for key in ("y", "height"))
     timeline.view()
