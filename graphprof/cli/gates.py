@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import click
 
@@ -60,20 +60,26 @@ def _report_limit(kind: str, text: str | None) -> float:
     return DEFAULT_LIMIT_PERCENT / 100 if text is None else _share(kind, text, 100)
 
 
-def _report_limits(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
+def _diff_limit(kind: str, text: str | None) -> float:
+    return 0.0 if text is None else _share(kind, text, MAX_SLOWER_PERCENT)
+
+
+def _limits(
+    values: tuple[str, ...], kinds: Sequence[str], limit_of: Callable[[str, str | None], float]
+) -> dict[str, float]:
     """Of several limits on one kind, the lowest holds them all."""
     limits: dict[str, float] = {}
-    for kind, text in _entries(values, (*SHARE_KINDS, STEP, WARNINGS, MEMORY, LEAK)):
-        limits[kind] = min(_report_limit(kind, text), limits.get(kind, math.inf))
+    for kind, text in _entries(values, kinds):
+        limits[kind] = min(limit_of(kind, text), limits.get(kind, math.inf))
     return limits
+
+
+def _report_limits(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
+    return _limits(values, (*SHARE_KINDS, STEP, WARNINGS, MEMORY, LEAK), _report_limit)
 
 
 def _diff_limits(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
-    limits: dict[str, float] = {}
-    for kind, text in _entries(values, [SLOWER, MEMORY]):
-        limit = 0.0 if text is None else _share(kind, text, MAX_SLOWER_PERCENT)
-        limits[kind] = min(limit, limits.get(kind, math.inf))
-    return limits
+    return _limits(values, (SLOWER, MEMORY), _diff_limit)
 
 
 report_option = click.option(

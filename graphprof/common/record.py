@@ -14,8 +14,8 @@ from graphprof.common.captured import CapturedGraphs
 FORMAT_VERSION = 1
 RECORD_KEY = "graphprof"  # top-level key of the trace file; its value is a SessionRecord
 
-# How torch and graphprof name a trace: the worker, then digits that tell its cycles apart.
-TRACE_NAME = re.compile(r"(.+?)(?:\.(\d+))?\.(?:pt\.trace\.json|memory\.pickle)(?:\.gz|\.zst)?")
+# How torch and graphprof name a trace, a snapshot or a watch's log: the worker, then digits that tell its cycles apart.
+TRACE_NAME = re.compile(r"(.+?)(?:\.(\d+))?\.(?:pt\.trace\.json|memory\.pickle|watch\.json)(?:\.gz|\.zst)?")
 
 # record_function labels
 COOLDOWN_MARK = "graphprof::cooldown"  # spans a deliberate rest

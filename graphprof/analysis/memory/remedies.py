@@ -10,6 +10,7 @@ from graphprof.analysis.base.nest import take
 from graphprof.analysis.memory import checkpoint
 from graphprof.analysis.memory.failure import free_bytes
 from graphprof.analysis.memory.usage import GRADIENT, OTHER, PARAMETER, Usage
+from graphprof.analysis.remedies import fused_optimizer
 from graphprof.common.units import byte_size, count, duration
 from graphprof.results.memory import Growing, MemoryRemedy, OutOfMemory
 from graphprof.trace.intervals import Intervals
@@ -53,8 +54,10 @@ def remedies(usage: Usage, failure: tuple[int, OutOfMemory] | None, growing: Seq
     return [*_expandable_segments(usage, failure), *_release(growing), *found]
 
 
-def _failed_in_training(usage: Usage) -> bool:
-    """Whether memory ran out in training, before any backward pass. Ops are numbered only while autograd is on."""
+def _is_training(usage: Usage) -> bool:
+    """Whether a backward pass ran, or memory ran out on the way to one. Ops are numbered only while autograd is on."""
+    if len(usage.phases.pass_end):
+        return True
     numbered = take(usage.trace.details.sequence, usage.diagnosis.origins.ops.outermost(usage.sites.op_row)) >= 0
     return usage.ledger.ends_in_failure and bool((numbered & usage.in_module).any() or usage.phases.zero_grad_spans)
 
@@ -105,12 +108,12 @@ def _fused_optimizer(usage: Usage) -> Iterator[MemoryRemedy]:
             _saving(usage, -ledger.level(inside[ledger.born] & (usage.part == OTHER))),
             f"Make {kind} with fused=True, which needs no temporary copy of its state.",
             "It is faster too.",
-            code=f"optimizer = torch.optim.{kind}(model.parameters(), **your_options, fused=True)",
+            code=fused_optimizer.code_for(kind),
         )
 
 
 def _checkpoint(usage: Usage) -> Iterator[MemoryRemedy]:
-    if not len(usage.phases.pass_end) and not _failed_in_training(usage):
+    if not _is_training(usage):
         return
     if best := max(checkpoint.candidates(usage), key=lambda each: _saving(usage, each.change), default=None):
         yield MemoryRemedy(
@@ -126,7 +129,7 @@ def _chunked_loss(usage: Usage) -> Iterator[MemoryRemedy]:
     """The logits and all that is as large, from the last layer to its gradient, then exist a chunk at a time."""
     ledger, phases = usage.ledger, usage.phases
     born, size, in_loss = ledger.born, ledger.size, usage.made_in(_LOSS) & usage.of_the_batch
-    if not in_loss.any() or not (len(phases.pass_end) or _failed_in_training(usage)):
+    if not in_loss.any() or not _is_training(usage):
         return
     large = usage.of_the_batch & (size >= _LOGITS_SHARE * size[in_loss].max())
     layers = born[usage.made_in(_LAYER) & large]
@@ -159,7 +162,7 @@ def _chunked_loss(usage: Usage) -> Iterator[MemoryRemedy]:
 def _accumulation(usage: Usage) -> Iterator[MemoryRemedy]:
     """The second half runs with all the gradients alive, and makes each one again before it adds them."""
     ledger, phases = usage.ledger, usage.phases
-    if not len(phases.pass_end) and not _failed_in_training(usage):
+    if not _is_training(usage):
         return
     gradients = usage.gradient_bytes
     if not len(phases.pass_end):

@@ -55,18 +55,11 @@ def as_text(name: str) -> str:
 
 def worker_title(name: str) -> str:
     """torch names a trace WORKER.STAMP.pt.trace.json. The time is given in this machine's zone."""
-    if name.endswith(watch_log.SUFFIX):
-        return f"Watched: {worker_title(_as_trace_name(name))}"
     if not (parts := TRACE_NAME.fullmatch(name)):
         return name
     seconds = _seconds(name)
     when = datetime.fromtimestamp(seconds).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z") if seconds else parts[2]
-    return " · ".join(filter(None, [parts[1], when]))
-
-
-def _as_trace_name(log_name: str) -> str:
-    """A watch's log has the same worker and stamp in its name as a trace."""
-    return log_name.removesuffix(watch_log.SUFFIX) + ".pt.trace.json"
+    return "Watched: " * name.endswith(watch_log.SUFFIX) + " · ".join(filter(None, [parts[1], when]))
 
 
 def _seconds(name: str) -> int:
@@ -77,23 +70,24 @@ def _seconds(name: str) -> int:
 
 def _newest_first(name: str) -> tuple[bool, int, list[str]]:
     """A watch's log comes before the traces, since its page leads to them."""
-    is_log = name.endswith(watch_log.SUFFIX)
-    return not is_log, -_seconds(_as_trace_name(name) if is_log else name), _natural(name)
+    return not name.endswith(watch_log.SUFFIX), -_seconds(name), _natural(name)
 
 
 def _is_served(path: Path, root: Path) -> bool:
     """A file that is named as a trace is listed even if it is broken, so that its reader learns why."""
-    if not _stays_inside(path, root) or not looks_like_trace(path):
+    # A link, or a saved report with the paths in it, could lead out of the logdir.
+    if not _lies_inside(path, root) or not looks_like_trace(path):
         return False
     content = content_at(path)
     if content == Content.WATCH_LOG:
-        return all(_stays_inside(Path(each), root) for each in _traces_of_log(path))
-    return content in (Content.TRACE, Content.EXPORT) or unpacked_name(path).endswith(NAMES_OF_TRACES)
+        named = _traces_of_log(path)
+        return all(_lies_inside(each, root) and content_at(each) != Content.SAVED_REPORT for each in named)
+    is_named = unpacked_name(path).endswith(NAMES_OF_TRACES)
+    return content in (Content.TRACE, Content.EXPORT) or (is_named and content != Content.SAVED_REPORT)
 
 
-def _stays_inside(path: Path, root: Path) -> bool:
-    """A link, or a saved report with the paths in it, could lead out of the logdir."""
-    return Path(os.path.realpath(path)).is_relative_to(root) and content_at(path) != Content.SAVED_REPORT
+def _lies_inside(path: str | Path, root: Path) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to(root)
 
 
 def _traces_of_log(path: Path) -> list[str]:

@@ -127,9 +127,8 @@ def _chosen(report: Report) -> list[int]:
     everything = range(len(report.traces)) if len(report.traces) <= MAX_SECTIONS or not ranks else ()
     order = dict.fromkeys([*notable, *report._evidence, *everything])
     failed = [index for index, trace in enumerate(report.traces) if trace.ran_out_of_memory][:1]
-    return list(dict.fromkeys([*failed, *sorted(order, key=lambda index: index not in report._evidence)]))[
-        :MAX_SECTIONS
-    ]
+    drawn_first = sorted(order, key=lambda index: index not in report._evidence)
+    return list(dict.fromkeys([*failed, *drawn_first]))[:MAX_SECTIONS]
 
 
 def _left_out(report: Report, chosen: list[int], setting: PageSetting) -> Content:

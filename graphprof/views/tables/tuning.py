@@ -2,6 +2,7 @@
 
 from graphprof.common.units import byte_size, duration
 from graphprof.results.tuning import Edit, Trial, Tuning
+from graphprof.views.plan import CHANGES_RESULTS
 from graphprof.views.tables.columns import DURATION, TEXT, Column, Format, Query, Table
 from graphprof.views.tables.frames import Frames, own_frame
 
@@ -40,7 +41,7 @@ def headline(result: Tuning) -> str:
 
 
 def edit_sentence(edit: Edit) -> str:
-    name = edit.remedy + " (changes results)" * edit.changes_results
+    name = edit.remedy + f" ({CHANGES_RESULTS})" * edit.changes_results
     where = f" Where: {edit.where}." if edit.where else ""
     return f"Left, and needs an edit: {name}, about {duration(edit.saving_ns)}. {edit.advice}{where}"
 
