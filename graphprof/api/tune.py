@@ -22,6 +22,7 @@ from graphprof.capture.tuning import changes, compiler, graph, workshop
 from graphprof.capture.tuning.feeds import CYCLE_STEPS
 from graphprof.capture.tuning.peers import Peers
 from graphprof.capture.tuning.workshop import Outcome, Workshop
+from graphprof.capture.watch import pause
 from graphprof.common.errors import GraphprofError
 from graphprof.common.signals import signals_held
 from graphprof.common.units import SECOND, count, duration
@@ -59,15 +60,16 @@ def tune(
     deadline = time.monotonic() + number("budget_s", budget_s)
     named = None if remedies is None else {name for names in registry.parse_sets(remedies) for name in names}
     torch = cuda.import_torch("graphprof.tune()")
-    if live.is_held() or presence.running() or cuda.capturing():
-        raise GraphprofError("tune() times the step as it is: call it outside any session, profile or capture.")
-    peers = Peers(torch)
-    # A handler of SIGTERM often saves a checkpoint, which must not hold a trial's weights.
-    with signals_held() as signals, tempfile.TemporaryDirectory() as folder:
-        _show("saving the state, and running the step as it is")
-        with workshop.borrowed(torch, step, peers) as shop:
-            tuner = _Tuner(torch, shop, peers, lambda: 0 if signals else deadline - time.monotonic())
-            return tuner.run(named, exact, folder)
+    with pause.paused():
+        if live.is_held() or presence.running() or cuda.capturing():
+            raise GraphprofError("tune() times the step as it is: call it outside any session, profile or capture.")
+        peers = Peers(torch)
+        # A handler of SIGTERM often saves a checkpoint, which must not hold a trial's weights.
+        with signals_held() as signals, tempfile.TemporaryDirectory() as folder:
+            _show("saving the state, and running the step as it is")
+            with workshop.borrowed(torch, step, peers) as shop:
+                tuner = _Tuner(torch, shop, peers, lambda: 0 if signals else deadline - time.monotonic())
+                return tuner.run(named, exact, folder)
 
 
 class _Tuner:
@@ -195,7 +197,7 @@ def _record(step: Callable[[], object], folder: str) -> None:
 
 def _notes_on(shop: Workshop) -> list[str]:
     return [
-        f"The iterator {feed.feed_name} gave {count(len(feed.items), 'item')}, which cannot be put back. They were "
+        f"The iterator in {feed.feed_name} gave {count(len(feed.items), 'item')}, which cannot be put back. They were "
         f"used over and over, so the times leave out the wait for them, {duration(feed.waited_ns / CYCLE_STEPS)} "
         "a step."
         for feed in shop.feeds.used

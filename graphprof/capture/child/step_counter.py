@@ -10,11 +10,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from graphprof.capture.watch import pause
 from graphprof.switches.switch_set import patch_on_import
 from graphprof.switches.undo_log import UndoLog
 
 if TYPE_CHECKING:  # it needs msgspec, which a launcher's Python may not have
     from graphprof.capture.watch.watcher import Watcher
+
+# Another optimizer or loader takes the first one's place after so many steps in a row, as in a second stage of
+# training. A GAN's critic takes about five for each of its generator's.
+TAKEOVER_STEPS = 32
 
 
 class Sign(enum.IntEnum):
@@ -32,6 +37,7 @@ class StepCounter:
         self._watcher: Watcher | None = None
         self._sign: Sign | None = None
         self._source: Callable[[], object] = lambda: None  # of several optimizers or loaders, the first counts
+        self._uncounted = 0  # steps of the others since its last
         self._captures_a_step = self._has_failed = False
         self._step_graphs: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -89,17 +95,28 @@ class StepCounter:
 
     def _saw(self, sign: Sign, source: object) -> None:
         torch = sys.modules["torch"]
-        if torch.compiler.is_compiling():  # the step is being traced into a graph, where no Python will run
+        if torch.compiler.is_compiling() or pause.is_on:  # a step that is traced into a graph will run no Python
             return
         if sign is Sign.OPTIMIZER and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             self._captures_a_step = True
         elif self._sign is None or sign > self._sign:
             self._begin(sign, source)
         elif sign is self._sign and self._watcher:
-            if self._source() is None:  # the first is gone, and this one takes its place
-                self._source = _reference(source)
-            if source is self._source():
-                self._watcher.step()
+            self._count(source, self._watcher)
+
+    def _count(self, source: object, watcher: "Watcher") -> None:
+        self._uncounted += 1
+        if self._source() is None:  # the first is gone
+            self._source = _reference(source)
+        elif source is not self._source():
+            if self._uncounted < TAKEOVER_STEPS:
+                return
+            self._source = _reference(source)
+            watcher.leave_out(2 * TAKEOVER_STEPS)  # those that are counted late, and as many for the timer to settle
+            for _ in range(TAKEOVER_STEPS - 1):
+                watcher.step()
+        self._uncounted = 0
+        watcher.step()
 
     def _begin(self, sign: Sign, source: object) -> None:
         """What was counted so far were no steps, or only the first few."""

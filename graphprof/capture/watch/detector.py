@@ -110,9 +110,11 @@ class Detector:
         self._block: list[Timed] = []
         self._recent: deque[int] = deque(maxlen=RECENT_STEPS)
         self._median_ns = 0
-        self._usual, self._suspect = _Stretch(), _Stretch()
+        self._usual, self._suspect, self._faster = _Stretch(), _Stretch(), _Stretch()
+        self._usual_blocks = 0  # all that were as fast as the usual stretch, which keeps only its first ones
         self._plateau = self._usual  # what the job does now: the usual stretch, or the start of a slowdown
         self._lasting: Slow | None = None
+        self._ended: Slow | None = None  # the slowdown before that
         self._alone: deque[tuple[int, str]] = deque(maxlen=MOST_LISTED * BLOCK)  # slow steps, and their causes
         self._fastest_ns, self._fastest_mhz = float("inf"), 0.0  # of the usual blocks whose clock was read
 
@@ -128,13 +130,22 @@ class Detector:
             block, self._block = self._block, []
             self._judge_block(block)
 
+    def finish(self) -> None:
+        """Judge the steps of a job that has ended inside its first block."""
+        if self._block and not self._median_ns:
+            self._begin_with(self._block)
+
+    def _begin_with(self, block: list[Timed]) -> None:
+        self._learn(block, anew=True)
+        for step in block:
+            self._judge(step)
+
     def drop_block(self) -> None:
         """Forget the steps that have not been judged together yet, since a profiler slowed some."""
         self._block, self._suspect = [], _Stretch()
 
     def _judge(self, step: Timed) -> None:
         if step.ns <= self.limit_ns:
-            self._recent.append(step.ns)
             return
         spot = self._blame(
             step.seen.sure if step.seen else {}, step.ns - self._median_ns, step.host_ns - self._median_ns
@@ -158,29 +169,39 @@ class Detector:
 
     def _judge_block(self, block: list[Timed]) -> None:
         level, clock = _level(block), self.clock
-        if not self._usual.blocks or level * self._slower < self._usual.level:  # warm-up was longer, or is over
-            is_first = not self._usual.blocks
-            self._end_slowdown(block[0].number)
-            self._usual = self._plateau = _Stretch()
-            self._usual.add(block, clock)
-            self._fastest_ns, self._fastest_mhz = float("inf"), 0.0
-            self._keep_fastest(level, clock)
-            self._learn(block)
-            for step in block if is_first else ():
-                self._judge(step)
+        if not self._usual.blocks or level * self._slower < self._usual.level:
+            self._judge_faster(block, clock)
         elif level >= self._slower * self._plateau.level or self._may_be_held_down(level, clock):
+            self._faster = _Stretch()
             self._suspect.add(block, clock)
             self._judge_suspect(block)
         else:
-            self._suspect = _Stretch()
-            if self._lasting and level - self._lasting.usual_ns <= RECOVERED * self._lasting_extra_ns:
+            self._suspect, self._faster = _Stretch(), _Stretch()
+            is_over = self._lasting and level - self._lasting.usual_ns <= RECOVERED * self._lasting_extra_ns
+            if is_over:
                 self._end_slowdown(block[0].number)
-                self._learn(block)
             if self._plateau.blocks < USUAL_BLOCKS:
                 self._plateau.add(block, clock)
+            self._usual_blocks += self._lasting is None
             self._keep_fastest(level, clock)
-            self._learn([])
+            self._learn(block, anew=bool(is_over))
         self.usual_ns = round(self._usual.level if self._lasting is None else self._lasting.usual_ns)
+
+    def _judge_faster(self, block: list[Timed], clock: Clock) -> None:
+        """Faster steps become the usual ones once there are as many. So a warm-up ends, and an evaluation passes."""
+        self._end_slowdown(block[0].number)
+        self._suspect = _Stretch()
+        self._faster.add(block, clock)
+        if self._faster.blocks < self._usual_blocks:
+            return
+        self._usual = self._plateau = self._faster
+        self._faster, self._usual_blocks = _Stretch(), self._usual.blocks
+        self._fastest_ns, self._fastest_mhz = float("inf"), 0.0
+        self._keep_fastest(_level(block), clock)
+        if self._median_ns:
+            self._learn(block, anew=True)
+        else:
+            self._begin_with(block)
 
     @property
     def _lasting_extra_ns(self) -> int:
@@ -222,10 +243,20 @@ class Detector:
         usual_ns = round(self._fastest_ns if spot.cause == "throttle" else self._usual.level)
         where = f"{self._fastest_mhz:,.0f} to {mhz:,.0f} MHz" if spot.cause == "throttle" else spot.where
         cause = "code" if spot == UNKNOWN else spot.cause
-        self._lasting = Slow(first, round(suspect.level), usual_ns, cause, where, lasting=True)
         self._plateau = suspect
-        self._learn(block)
-        self._note(self._lasting)
+        self._learn(block, anew=True)
+        self._begin_slowdown(Slow(first, round(suspect.level), usual_ns, cause, where, lasting=True))
+
+    def _begin_slowdown(self, slow: Slow) -> None:
+        """A short relief does not end a slowdown. Any pause lets a hot GPU speed up for a while, a trace's too."""
+        ended = self._ended
+        if ended and ended.until is not None and slow.ns < self._slower * ended.ns:
+            is_same = slow.cause == ended.cause and (slow.where == ended.where or slow.cause == "throttle")
+            if is_same and (slow.step - ended.until) * (ended.ns - ended.usual_ns) < MIN_LASTING_LOSS_NS:
+                self._lasting = self.slow[ended.step] = msgspec.structs.replace(ended, until=None)
+                return
+        self._lasting = slow
+        self._note(slow)
 
     def _take_back(self, first: int, cause: str) -> int:
         """Drops the slow steps that were the start of a slowdown, and returns the first of them."""
@@ -240,14 +271,16 @@ class Detector:
 
     def _end_slowdown(self, step: int) -> None:
         if self._lasting and self._lasting.step in self.slow:
-            self.slow[self._lasting.step] = msgspec.structs.replace(self.slow[self._lasting.step], until=step)
+            self._ended = self.slow[self._lasting.step] = msgspec.structs.replace(self._lasting, until=step)
         self._lasting, self._plateau = None, self._usual
 
-    def _learn(self, block: list[Timed]) -> None:
-        """Sets the limit for a step alone: from this block, or with none from the recent steps."""
-        if block:
-            self._recent = deque((step.ns for step in block), maxlen=RECENT_STEPS)
+    def _learn(self, block: list[Timed], *, anew: bool) -> None:
+        """Sets the limit for a step alone, from this block and, unless `anew`, the steps before it."""
+        if anew:
+            self._recent.clear()
+        self._recent.extend(step.ns for step in block if anew or step.ns <= self.limit_ns)
         ordered = sorted(self._recent)
-        median, high = ordered[len(ordered) // 2], ordered[len(ordered) * 9 // 10]
+        # Never the longest, which among few steps may be the slow one.
+        median, high = ordered[len(ordered) // 2], ordered[min(len(ordered) * 9 // 10, len(ordered) - 2)]
         self._median_ns = max(median, 1)
         self.limit_ns = max(round(self._slower * median), median + MIN_EXTRA_NS, high + HIGH_SPREADS * (high - median))

@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from graphprof.capture.profiler import presence
 from graphprof.capture.safety import tolerated
 from graphprof.capture.session.naming import file_stem
 from graphprof.capture.session.ticker import Ticker
+from graphprof.capture.watch import pause
 from graphprof.capture.watch.detector import Clock, Detector, Timed
 from graphprof.capture.watch.series import Series
 from graphprof.capture.watch.stacks import PROFILER, Spot
@@ -66,16 +66,24 @@ class Watcher:
         self._watchdog = Watchdog(first, self._detector.limit_ns)
         self._ticker = Ticker("keep the watch's log", TICK_S, self._tick)
         atexit.register(self.close)
-        _watchers.add(self)
+        pause.watchers.add(self)
 
     def step(self) -> None:
-        if not self.is_open:
+        if not self.is_open or pause.is_on:
             return
         try:
             self._step()
         except Exception as error:
             self.close()
             warn(f"graphprof has stopped watching: {str(error) or type(error).__name__}. The job goes on.")
+
+    def leave_out(self, steps: int) -> None:
+        """Neither judge nor trace so many steps, from the open one on."""
+        if self.is_open:
+            first = self._unjudged.start if self._number in self._unjudged else self._number
+            self._unjudged = range(first, self._number + steps + SETTLING_STEPS)
+            with tolerated("end the watch's trace"):
+                self._triggers.end(self._number)
 
     def _step(self) -> None:
         number, triggers, windows = self._number, self._triggers, self._windows
@@ -94,6 +102,8 @@ class Watcher:
         triggers = self._triggers
         self._windows.close(self._detector.usual_ns)
         self._judge_finished()
+        if not self.is_open:  # on_slow has stopped the watch
+            return
         if self._windows.is_on_gpu and now - self._retries_ns > RETRIES_NS:
             self._retries_ns, self._retries_are_usual = now, self._retried()
         if 0 <= triggers.next_step <= self._number and not triggers.is_tracing:
@@ -130,6 +140,7 @@ class Watcher:
                     self._windows.close(None)
                 time.sleep(LAST_EVENT_S * self._windows.is_on_gpu)
                 self._judge_finished()
+            self._detector.finish()
             self._series.close(self._detector.clock)
         if self._ticker.stop() and self._gpu:
             self._gpu.close()
@@ -208,12 +219,9 @@ class Watcher:
         )
 
 
-_watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
-
-
 def _disown() -> None:
     """A forked child has none of the threads, and must not write its parent's log."""
-    for watcher in _watchers:
+    for watcher in pause.watchers:
         watcher.is_open = False
 
 

@@ -107,6 +107,23 @@ def test_a_limit_that_tightens_is_found_though_the_clock_is_read_late_and_wavers
     assert not watched(4000, lambda _: step(300), clock).slow
 
 
+def test_the_short_relief_after_a_pause_does_not_end_a_slowdown():
+    def clock(number):
+        return Clock(1500, True) if number >= 1000 else Clock(1980)
+
+    def with_relief(steps):
+        return watched(9000, lambda n: {FORWARD: 1.63 if n >= 1000 and n - 3000 not in range(steps) else 1.35}, clock)
+
+    assert [(each.cause, each.until) for each in with_relief(40).slow.values()] == [("throttle", None)]
+    assert with_relief(40).slow_count == 1 and with_relief(2000).slow_count == 2
+
+
+@pytest.mark.parametrize(("fast", "usual"), [(range(200, 235), 20), (range(600, 1000), 20), (range(100, 2000), 4)])
+def test_faster_steps_become_the_usual_ones_only_once_there_are_as_many(fast, usual):
+    detector = watched(2000, lambda n: {FORWARD: 4 if n in fast else 20, FLUSH: 90 * (n == 1500)})
+    assert detector.usual_ns == usual * MS and list(detector.slow) == [1500]
+
+
 def test_a_slow_creep_is_seen():
     assert [each[3] for each in found(5000, lambda n: {FORWARD: 4 + n / 1500})] == [True]
 

@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import graphprof
+from graphprof.capture.profiler import presence
 from graphprof.capture.watch import watcher
 from graphprof.cli.main import main
 
@@ -112,6 +113,19 @@ def test_the_programs_own_profiler_makes_no_slow_step(tmp_path):
     profile = torch.profiler.profile()
     watch = job(tmp_path, 60, {30: profile.start, 31: flush_metrics, 33: profile.stop})
     assert not {30, 31} & {each.step for each in watch.report.watch.slow_steps}
+
+
+def test_a_job_that_ends_early_is_judged(tmp_path):
+    assert slow(job(tmp_path, 12, {8: flush_metrics}), 8).cause == "python"
+
+
+def test_a_watch_that_on_slow_stops_begins_no_trace(tmp_path):
+    with graphprof.watch(tmp_path, on_slow=lambda found: found.lasting and watch.stop()) as watch:
+        for number in range(120):
+            time.sleep(0.012 * (number >= 60))
+            watch.step()
+        assert "stopped" in repr(watch)
+    assert not presence.running()
 
 
 def test_everything_is_put_back(tmp_path):
@@ -217,6 +231,8 @@ for number, _ in enumerate(torch.utils.data.DataLoader(range(120))):
     if number == 80: save()
     if sys.argv[1] == "optimizer" and number % 2:
         for optimizer in optimizers: optimizer.step()
+    if sys.argv[1] == "stages":
+        optimizers[number >= 10].step()
     if sys.argv[1] == "scaler":
         optimizers[0].zero_grad()
         scaler.scale(weight.sum() * (float("inf") if number % 7 == 3 else 1)).backward()
@@ -226,7 +242,9 @@ for number, _ in enumerate(torch.utils.data.DataLoader(range(120))):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("sign", "steps", "step"), [("batch", 119, 80), ("optimizer", 60, 40), ("scaler", 120, 80)])
+@pytest.mark.parametrize(
+    ("sign", "steps", "step"), [("batch", 119, 80), ("optimizer", 60, 40), ("stages", 120, 80), ("scaler", 120, 80)]
+)
 def test_run_finds_the_steps_of_a_program_that_is_not_edited(cli, tmp_path, sign, steps, step):
     (tmp_path / "job.py").write_text(UNEDITED)
     done = cli("run", "--watch", "traces", "--", sys.executable, "job.py", sign, cwd=tmp_path)
