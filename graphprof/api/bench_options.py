@@ -4,10 +4,11 @@ import math
 import numbers
 from dataclasses import dataclass
 
+from graphprof.capture.bench.pacing import CLOCK_TOLERANCE
 from graphprof.capture.bench.timers import MODES
 from graphprof.common.paced_run import Limits
 
-BURST_MS, MAX_PAUSE_MS, TOLERANCE, BUDGET_S = 5.0, 400.0, 0.02, 1.5
+BURST_MS, MAX_PAUSE_MS, BUDGET_S = 5.0, 400.0, 1.5
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def checked_options(
     calls_per_graph: int | None = None,
     burst_ms: float = BURST_MS,
     max_pause_ms: float = MAX_PAUSE_MS,
-    tolerance: float = TOLERANCE,
+    tolerance: float = CLOCK_TOLERANCE,
     budget_s: float = BUDGET_S,
     cooldown: bool = True,
     sustained: bool = False,

@@ -13,6 +13,8 @@ NVML_DELAY_S = 0.2
 # With nothing to tell that the clock is back, rest this long: a power cap lifts within about 400 ms.
 RECOVERY_S = 0.5
 POLL_S = 0.01
+# A clock this close to the full one counts as full: it moves a time by no more than a second timing does.
+CLOCK_TOLERANCE = 0.02
 # Busy for a third of the time, even a kernel that draws twice the power limit averages well under it.
 PAUSE_PER_BURST = 2.0
 # Enough independent bursts for a median that repeats within a few tenths of a percent.

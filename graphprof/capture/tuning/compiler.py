@@ -30,6 +30,7 @@ class Compiler:
         self._torch, self._models = torch, models(survey)
         self._forwards: dict[tuple[frozenset[str], bool], list[Any]] = {}
         self._programs_own = set(map(id, _compiled_code()))
+        self._histories = [list(each) for each in _histories()]
         log.defer(self._forget)
 
     def has_compiled(self, names: Iterable[str]) -> bool:
@@ -45,10 +46,15 @@ class Compiler:
             log.replace(model, "forward", forward)
 
     def _forget(self) -> None:
-        """After a graph break, compiled code hangs on the program's own functions."""
-        for code in _compiled_code() if self._forwards else ():
+        if not self._forwards:
+            return
+        for code in _compiled_code():  # after a graph break, compiled code hangs on the program's own functions
             if id(code) not in self._programs_own:
                 self._torch._dynamo.reset_code(code)
+        # Or a later session would report the trials' compilations as the program's.
+        for history, before in zip(_histories(), self._histories, strict=True):
+            history.clear()
+            history.extend(before)
         self._forwards.clear()
 
 
@@ -60,6 +66,11 @@ def _own(forward: Callable[..., Any]) -> Callable[..., Any]:
 
     call.__code__ = call.__code__.replace(co_name=f"tuned_forward_{next(_numbers)}")
     return call
+
+
+def _histories() -> list[Any]:
+    utils = sys.modules.get("torch._dynamo.utils")
+    return [getattr(utils, name, []) for name in ("_compilation_metrics", "graph_break_reasons")]
 
 
 def _compiled_code() -> list[Any]:

@@ -1,21 +1,25 @@
 """An iterator cannot be put back, so each is asked for only a few steps' batches, which are then served again."""
 
+import copy
+import functools
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from graphprof.capture.tuning.reach import is_stream
-from graphprof.capture.tuning.saved import SavedHolder
+from graphprof.capture.tuning.holders import Holder
+from graphprof.capture.tuning.reach import MOST_ITEMS, is_stream
+from graphprof.switches.undo_log import UndoLog
 
 # Enough to pass through a usual cycle of gradient accumulation, and for the libraries to set themselves up.
 CYCLE_STEPS = 4
 
 
 class Feed:
-    """Stands in for one iterator."""
+    """Stands in for one iterator, on the step's thread."""
 
-    def __init__(self, name: str, source: Any) -> None:
-        self.feed_name, self._source = name, source
+    def __init__(self, torch: Any, name: str, source: Any) -> None:
+        self._torch, self.feed_name, self._source, self._thread = torch, name, source, threading.get_ident()
         self.items: list[Any] = []
         self.place = self.waited_ns = 0
 
@@ -23,32 +27,64 @@ class Feed:
         return self
 
     def __next__(self) -> Any:
+        if threading.get_ident() != self._thread:
+            return next(self._source)
         if self.place == len(self.items):
             began = time.perf_counter_ns()
             self.items.append(next(self._source))
             self.waited_ns += time.perf_counter_ns() - began
         self.place += 1
-        return self.items[self.place - 1]
+        # New containers around the same tensors, since a step may do `batch.pop("labels")`.
+        return self._torch.utils._pytree.tree_map(self._shallow_copy, self.items[self.place - 1])
+
+    def _shallow_copy(self, leaf: object) -> object:
+        return copy.copy(leaf) if hasattr(leaf, "__dict__") and not self._torch.is_tensor(leaf) else leaf
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._source, name)
 
 
 class Feeds:
-    def __init__(self, step: Callable[[], object]) -> None:
-        self._step, self._steps = step, 0
+    def __init__(self, torch: Any, step: Callable[[], object], log: UndoLog) -> None:
+        """Undoing `log` puts the iterators back in their places."""
+        self._torch, self._log, self._steps = torch, log, 0
         self._feeds: dict[int, Feed] = {}
+        self._step = self._with_feeds("step", step)
 
-    def stand_in(self, holders: Iterable[SavedHolder]) -> None:
-        """Restoring the holders puts the iterators back in their places."""
-        for each in holders:
-            if each.holder.may_rewind and any(map(is_stream, each.values)):
-                each.holder.write(
-                    [self._feed(each.name, value) if is_stream(value) else value for value in each.values]
-                )
+    def fill(self, holders: Iterable[Holder]) -> None:
+        """Run the step until every iterator in these holders has given the batches that will be served again."""
+        self._stand_in(holders)
+        self._cycle()
+        if self._stand_in(holders):  # the step has made an iterator, on first use or for a new epoch
+            self._cycle()
 
-    def _feed(self, name: str, source: object) -> Feed:
-        return self._feeds.setdefault(id(source), Feed(name, source))
+    def _cycle(self) -> None:
+        for _ in range(CYCLE_STEPS):
+            self.step()
+
+    def _stand_in(self, holders: Iterable[Holder]) -> bool:
+        """Returns whether there was a new iterator."""
+        known = len(self._feeds)
+        for holder in holders:
+            values = holder.read()  # of a dictionary, its keys too
+            pairs = [(each, self._with_feeds(holder.name, each)) for each in values[: 2 * MOST_ITEMS]]
+            if swapped := [(old, new) for old, new in pairs if new is not old]:
+                self._log.defer(functools.partial(_swap_back, holder, swapped))
+                holder.write([new for _, new in pairs] + values[len(pairs) :])
+        return len(self._feeds) > known
+
+    def _with_feeds(self, name: str, value: Any) -> Any:
+        """The value itself, if it holds no iterator. A tuple or a partial cannot be changed, and is made anew."""
+        kind = type(value)
+        if kind is tuple and len(value) <= MOST_ITEMS:
+            items = tuple(self._with_feeds(name, each) for each in value)
+            return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+        if kind is functools.partial and (args := self._with_feeds(name, value.args)) is not value.args:
+            keywords = {key: self._with_feeds(key, each) for key, each in value.keywords.items()}
+            return functools.partial(value.func, *args, **keywords)
+        if kind is not Feed and is_stream(value):
+            return self._feeds.setdefault(id(value), Feed(self._torch, name, value))
+        return value
 
     @property
     def used(self) -> list[Feed]:
@@ -64,3 +100,9 @@ class Feeds:
         self._steps = 0
         for feed in self._feeds.values():
             feed.place = 0
+
+
+def _swap_back(holder: Holder, swapped: list[tuple[object, object]]) -> None:
+    originals = {id(new): old for old, new in swapped}
+    if any(id(each) in originals for each in holder.read()):
+        holder.write([originals.get(id(each), each) for each in holder.read()])

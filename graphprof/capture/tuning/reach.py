@@ -33,6 +33,7 @@ _NAMESPACES = ("SimpleNamespace", "Namespace")
 @dataclass
 class Found:
     holders: list[Holder] = field(default_factory=list)
+    own_holders: list[Holder] = field(default_factory=list)  # those of them that are no library's affair
     tensors: list[tuple[str, Any]] = field(default_factory=list)  # each with its name
     arrays: list[tuple[str, np.ndarray]] = field(default_factory=list)
     generators: list[Any] = field(default_factory=list)  # of random numbers
@@ -80,6 +81,8 @@ class Reach:
             found.generators += [value] * (kind is not random.SystemRandom)
         elif issubclass(kind, (*CONTAINERS, tuple)):
             self._container(value, name, may_rewind, hops)
+            if self._is_own(kind.__module__):  # a subclass has attributes too
+                self._instance(value, name, hops)
         elif kind is FunctionType:
             self._function(value, hops)
         elif kind in (MethodType, staticmethod, classmethod):
@@ -95,7 +98,7 @@ class Reach:
     def _container(self, value: Any, name: str, may_rewind: bool, hops: int) -> None:
         if not isinstance(value, tuple):
             kind = holders.Dictionary if isinstance(value, dict) else holders.Collection
-            self._found.holders.append(kind(name, may_rewind, value))
+            self._hold(kind(name, may_rewind, value), hops)
         if len(value) <= MOST_ITEMS:
             items = list(value.items() if isinstance(value, dict) else enumerate(value))
             self._queue.extend((item, holders.member(name, key), may_rewind, hops) for key, item in items)
@@ -107,13 +110,19 @@ class Reach:
         hops = 0 if is_own else hops + 1
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             self._variable(holders.Attribute, name, cell, "cell_contents", is_own, hops)
-        defaults = function.__defaults__, function.__kwdefaults__, vars(function)
-        self._queue.extend((each, function.__name__, is_own, hops) for each in defaults)
+        self._variable(holders.Attribute, function.__name__, function, "__defaults__", is_own, hops)
+        self._queue.extend(
+            (each, function.__name__, is_own, hops) for each in (function.__kwdefaults__, vars(function))
+        )
         names = sorted(set(_names_in(function.__code__))) if is_own else []
-        modules = [each for each in map(function.__globals__.get, names) if type(each) is ModuleType]
-        for space in function.__globals__, *(vars(each) for each in modules if self._is_own(each.__name__)):
+        spaces = [function.__globals__]
+        for space in spaces:  # which grows as `package.module.name` is followed
             for name in names:
                 self._variable(holders.Global, name, space, name, True, 0)
+                module = space.get(name)
+                is_followed = type(module) is ModuleType and self._is_own(module.__name__)
+                if is_followed and all(vars(module) is not each for each in spaces):
+                    spaces.append(vars(module))
 
     def _class(self, kind: type) -> None:
         for base in kind.__mro__:
@@ -137,7 +146,7 @@ class Reach:
             return  # the last is the compiler, whose caches hold tensors too
         else:  # a library's object that holds tensors, such as a cache or an average, is part of the model
             may_rewind = any(map(self._has_tensor, attributes.values())) and not any(map(_is_live, attributes.values()))
-        hops = 0 if may_rewind else hops + 1
+        hops = 0 if may_rewind or self._is_own(kind.__module__) else hops + 1
         self._queue.extend([(attributes, name, may_rewind, hops), (kind, name, True, 0)])
         for base in kind.__mro__:
             for key, slot in vars(base).items() if "__slots__" in vars(base) else ():
@@ -147,8 +156,12 @@ class Reach:
     def _variable(self, kind: type[Holder], name: str, owner: Any, key: str, may_rewind: bool, hops: int) -> None:
         if (id(owner), key) not in self._variables:
             self._variables.add((id(owner), key))
-            self._found.holders.append(holder := kind(name, may_rewind, owner, key))
+            self._hold(holder := kind(name, may_rewind, owner, key), hops)
             self._queue.extend((value, name, may_rewind, hops) for value in holder.read())
+
+    def _hold(self, holder: Holder, hops: int) -> None:
+        self._found.holders.append(holder)
+        self._found.own_holders += [holder] * (holder.may_rewind or not hops)
 
     def _is_own(self, module: str | None) -> bool:
         return str(module).partition(".")[0] == self._own_package or not is_library(module)

@@ -7,6 +7,7 @@ from typing import Any
 from graphprof.capture import cuda
 from graphprof.capture.session.room import room_bytes
 from graphprof.capture.tuning import saved, settings
+from graphprof.capture.tuning.holders import Holder
 from graphprof.capture.tuning.reach import Found, Reach
 from graphprof.common.errors import GraphprofError
 
@@ -24,7 +25,8 @@ class Snapshot:
         self._torch, self._reach, self._may_use_gpu = torch, Reach(torch, own_package), may_use_gpu
         self.modules: list[Any] = []
         self.optimizers: list[Any] = []
-        self.holders: list[saved.SavedHolder] = []
+        self.own_holders: list[Holder] = []
+        self._holders: list[saved.SavedHolder] = []
         self.tensors: list[saved.SavedTensor] = []
         self._unsaved: list[saved.SavedTensor] = []
         self._storages: dict[tuple[Any, int], saved.SavedStorage] = {}
@@ -44,7 +46,8 @@ class Snapshot:
             raise GraphprofError(f"tune() works on CUDA GPUs and CPUs, and the step has tensors on {min(other)}")
         self.modules += found.modules
         self.optimizers += found.optimizers
-        self.holders += map(saved.SavedHolder, found.holders)
+        self.own_holders += found.own_holders
+        self._holders += map(saved.SavedHolder, found.holders)
         self._add_generators(found.generators)
         if found.tensors or found.arrays:
             cuda.synchronize()  # another stream may still be writing
@@ -117,7 +120,7 @@ class Snapshot:
     def restore(self) -> list[Exception]:
         """Put back all that can be, and return what went wrong."""
         # Holders go first, which frees what the steps have made since.
-        parts: list[Any] = [*self.holders, *self._storages.values(), *self._arrays, *self.tensors, *self._gradients]
+        parts: list[Any] = [*self._holders, *self._storages.values(), *self._arrays, *self.tensors, *self._gradients]
         parts += [*self._settings, *self._host_generators, *self._gpu_generators]
         return _run_all([cuda.synchronize, *(each.restore for each in parts), cuda.synchronize])
 
@@ -136,7 +139,7 @@ class Snapshot:
         """The names of what has changed outside the GPU, but for the `ignored` tensors."""
         skipped = {_key(each.untyped_storage()) for each in ignored}
         storages = [each for key, each in self._storages.items() if key[0].type == "cpu" and key not in skipped]
-        parts: list[Any] = [*self.holders, *storages, *self._arrays]
+        parts: list[Any] = [*self._holders, *storages, *self._arrays]
         names = [each.name for each in parts if each.has_changed()]
         names += [each.name for each in self._unsaved if each.was_written() and not each.tensor.is_cuda]
         return names + ["a random generator on the host"] * any(each.has_changed() for each in self._host_generators)
@@ -147,7 +150,7 @@ class Snapshot:
 
     def not_restored(self) -> list[str]:
         """The names of what has changed and cannot be put back."""
-        foreign = [each.name for each in self.holders if not each.holder.may_rewind and each.has_changed()]
+        foreign = [each.name for each in self._holders if not each.holder.may_rewind and each.has_changed()]
         public = [name for name in foreign if "._" not in name]  # a library's private attribute is mostly a cache
         return [each.name for each in self._unsaved if each.was_written()] + public
 

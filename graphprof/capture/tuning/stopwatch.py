@@ -18,7 +18,6 @@ BURST_S = 0.025
 FEWEST_STEPS = 4
 BURSTS = 5
 ENOUGH_S = 0.4  # a slow step gets fewer bursts, since it varies less
-CLOCK_TOLERANCE = 0.02  # as for bench()
 SETTLED_READINGS = 5  # the last tenth of a whole rest
 
 
@@ -46,7 +45,7 @@ class Stopwatch:
             self._gauge.reserve(1)
             self._gauge.queue()
             readings += self._gauge.collect()
-            if self._full_mhz and readings[-1] >= (1 - CLOCK_TOLERANCE) * self._full_mhz:
+            if self._full_mhz and readings[-1] >= (1 - pacing.CLOCK_TOLERANCE) * self._full_mhz:
                 return
             time.sleep(pacing.POLL_S)
         if readings:  # not the highest reading, which may stray. A GPU that stays hot sets a new level

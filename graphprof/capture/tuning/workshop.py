@@ -64,8 +64,7 @@ def borrowed(torch: Any, step: Step, peers: Peers) -> Iterator["Workshop"]:
 
 class Workshop:
     def __init__(self, torch: Any, step: Step, peers: Peers, original: Snapshot, log: UndoLog) -> None:
-        self._torch, self._peers, self._undo_log, self.feeds = torch, peers, log, Feeds(step)
-        self.feeds.stand_in(original.holders)
+        self._torch, self._peers, self._undo_log, self.feeds = torch, peers, log, Feeds(torch, step, log)
         parts: list[Any] = []
 
         def meet(part: Any) -> None:
@@ -74,8 +73,7 @@ class Workshop:
             parts.append(part)
 
         with surveyed(torch, meet, log) as self.survey:
-            for _ in range(CYCLE_STEPS):
-                self.feeds.step()
+            self.feeds.fill(original.own_holders)
         # Trials start here, where the optimizer has its state and the step's need of memory is known.
         self._start = Snapshot(torch, package_of(step), may_use_gpu=True)
         self._start.add(step, "step")
@@ -91,7 +89,7 @@ class Workshop:
         """Learn what the step computes and what else it does. Returns why no trial could be checked, if so."""
         torch, start = self._torch, self._start
         counts = [each.get("step") for optimizer in graph.capturable(self.survey) for each in optimizer.state.values()]
-        self.side_effects = [f"draws from the iterator {feed.feed_name}" for feed in self.feeds.used]
+        self.side_effects = [f"draws from the iterator in {feed.feed_name}" for feed in self.feeds.used]
         self.outside_calls: list[str] = []
         with self.applied(()) as step:
             for _ in range(CYCLE_STEPS):

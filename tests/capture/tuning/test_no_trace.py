@@ -1,11 +1,13 @@
 """After tune, a job goes on bit for bit as if it had never run."""
 
+import collections
 import contextlib
 import functools
 import itertools
 import os
 import queue
 import signal
+import threading
 import types
 
 import pytest
@@ -17,6 +19,7 @@ import graphprof
 torch = pytest.importorskip("torch")
 from tuned_jobs import Job, frozen, patchable, set_clock  # noqa: E402
 
+from graphprof.capture.session.compile_history import compile_history  # noqa: E402
 from graphprof.capture.tuning import snapshot  # noqa: E402
 
 QUICK = ["bf16", "channels_last", "fused_optimizer"]
@@ -31,7 +34,7 @@ def trained(job, steps):
 
 def raising_at(call, error):
     """Its count is one that tune cannot reach, and so does not put back."""
-    tick = functools.partial(next, itertools.count(1))
+    tick = itertools.count(1).__next__
 
     def before_each():
         if tick() == call:
@@ -76,7 +79,7 @@ def test_ctrl_c_is_raised_and_running_out_of_memory_fails_one_trial(monkeypatch)
 @pytest.mark.slow
 def test_a_handler_of_sigterm_sees_the_jobs_own_weights(monkeypatch):
     set_clock(monkeypatch)
-    job, seen, tick = Job(), [], functools.partial(next, itertools.count())
+    job, seen, tick = Job(), [], itertools.count().__next__
     job.before_each = lambda: tick() == 25 and os.kill(os.getpid(), signal.SIGTERM)
     before, previous = job.state(), signal.signal(signal.SIGTERM, lambda *_: seen.append(job.state()))
     try:
@@ -154,6 +157,75 @@ def test_an_iterator_loses_only_four_batches_and_the_result_says_so():
     assert batches is original and next(batches)[0] == 4
 
 
+def in_a_partial(work, batches):
+    return functools.partial(lambda these: work(next(these)), batches)
+
+
+def in_a_default(work, batches):
+    return lambda these=batches: work(next(these))
+
+
+def in_a_tuple(work, batches):
+    pair = batches, None
+    return lambda: work(next(pair[0]))
+
+
+def in_a_trainer_with_a_lock(work, batches):
+    class Trainer:
+        def __init__(self):
+            self.stop, self.sources = threading.Event(), [batches]
+
+        def step(self):
+            return work(next(self.sources[0]))
+
+    return Trainer().step
+
+
+@pytest.mark.parametrize("held", [in_a_partial, in_a_default, in_a_tuple, in_a_trainer_with_a_lock])
+@pytest.mark.parametrize("batch", [dict, collections.UserDict])
+def test_an_iterator_is_spared_wherever_it_is_held_and_the_step_may_take_its_batch_apart(held, batch):
+    layer, batches = torch.nn.Linear(2, 2), iter([batch(x=torch.full((2,), float(each))) for each in range(12)])
+    step = held(lambda batch: layer(batch.pop("x")), batches)
+    assert graphprof.tune(step, remedies=["bf16"]).trials[0].status in ("kept", "no_gain")
+    for number in range(4, 10):  # more than a stand-in that was left in place would have kept
+        assert torch.equal(step(), layer(torch.full((2,), float(number))))
+    assert next(batches)["x"][0] == 10
+
+
+def test_an_iterator_that_the_step_makes_is_not_used_up():
+    layer, loader, batches = torch.nn.Linear(2, 2), torch.utils.data.DataLoader(torch.randn(12, 2), shuffle=True), None
+
+    def step():
+        nonlocal batches
+        batches = batches or iter(loader)
+        return layer(next(batches))
+
+    assert graphprof.tune(step, remedies=["bf16"]).trials[0].status in ("kept", "no_gain") and batches is None
+
+
+def test_a_package_s_modules_and_a_container_s_attributes_are_put_back():
+    class Meter(collections.deque):
+        count = 0
+
+    package, meter = types.ModuleType("package"), Meter()
+    package.state = types.ModuleType("package.state")
+    package.state.steps, package.state.average, package.state.parent = 0, torch.zeros(1), package
+    names = {"__name__": __name__, "package": package, "meter": meter}
+    exec("def step(): package.state.parent.state.steps += 1; meter.count += 1; package.state.average.add_(1)", names)
+    graphprof.tune(names["step"], remedies=[])
+    assert (package.state.steps, package.state.average.item(), meter.count) == (0, 0, 0)
+
+
+def test_a_watch_does_not_take_the_trials_for_the_job_s_steps(tmp_path):
+    layer = torch.nn.Linear(2, 2)
+    with graphprof.watch(tmp_path, max_traces=0) as watch:
+        for number in range(60):
+            if number == 30:
+                graphprof.tune(lambda: (watch.step(), layer(torch.ones(2)))[1], remedies=["bf16"])
+            watch.step()
+    assert watch.report.watch.steps == 60 and 30 not in [each.step for each in watch.report.watch.slow_steps]
+
+
 def test_what_cannot_be_put_back_is_named(monkeypatch):
     monkeypatch.setattr(snapshot, "MOST_LOOSE_BYTES", 100)
     table = torch.zeros(100)
@@ -201,8 +273,9 @@ def test_compiling_leaves_no_code_behind_and_spares_the_programs_own(monkeypatch
         torch, "compile", lambda function, options=None, real=torch.compile: real(function, backend="eager")
     )
     model, x = Broken(4, 4), torch.compile(own)(torch.ones(4))
-    patches = patchable()
+    patches, history = patchable(), compile_history()
     assert graphprof.tune(lambda: model(x), remedies=["compile"]).remedies == ("compile",)
+    assert compile_history() == history
     assert (len(entries(own.__code__)), len(entries(Broken.forward.__code__))) == (1, 0)
     assert "forward" not in vars(model) and patchable() == patches
 
