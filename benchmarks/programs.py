@@ -1,4 +1,4 @@
-"""Ordinary programs with nothing planted, for plans.py. Each takes the remedies that are on, and returns its step."""
+"""Ordinary programs with nothing planted, for plans.py and tune.py. Each takes a set of remedies and returns its step."""
 
 import contextlib
 
@@ -21,6 +21,15 @@ def as_graph(work):
     return lambda: (graph.replay(), work, result)[2]
 
 
+@contextlib.contextmanager
+def tf32_if(is_on):
+    """Only for the length of a step, since the steps of several sets of remedies take turns in one process."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high" if is_on else before)
+    yield
+    torch.set_float32_matmul_precision(before)
+
+
 def step_of(on, model, forward, batch, optimizer=None):
     """Upload the batch, run `forward(model, *batch)` and, with an optimizer, learn from it. Then read the result."""
     layout = torch.channels_last if "channels_last" in on else torch.preserve_format
@@ -31,8 +40,8 @@ def step_of(on, model, forward, batch, optimizer=None):
     batch = [each.pin_memory() if "pinned" in on else each for each in batch]
     fixed = [each.to(DEVICE) for each in batch]
 
+    @tf32_if("tf32" in on)
     def work(inputs=fixed):
-        torch.set_float32_matmul_precision("high" if "tf32" in on else "highest")
         inputs = [each.to(memory_format=layout) if each.dim() == 4 else each for each in inputs]
         precision = torch.autocast(DEVICE, torch.bfloat16, cache_enabled=False) if "bf16" in on else None
         with torch.set_grad_enabled(bool(optimizer)), precision or contextlib.nullcontext():
