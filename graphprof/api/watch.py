@@ -51,14 +51,17 @@ class Watch:
 
     @property
     def report(self) -> "Report":
-        """The analysis of the folder, also while the job runs."""
+        """The analysis of this job's logs and traces, also while it runs."""
         from graphprof.api.analyze import analyze
 
         if self._watcher is None:
             raise GraphprofError("This watch was never started: use `with graphprof.watch() as w:`, or call start().")
         if self._watcher.is_open:
             self._watcher.write()
-        return analyze(self._folder)
+        report = analyze(self._folder)
+        # The folder gives its latest job, with all ranks. That may be a later one.
+        is_superseded = self._watcher.path.name in map(os.path.basename, report.left_out)
+        return analyze(self._watcher.path) if is_superseded else report
 
     def __repr__(self) -> str:
         state = "not started" if self._watcher is None else "running" if self._watcher.is_open else "stopped"

@@ -25,7 +25,7 @@ USUAL_BLOCKS = 16  # the usual step is fixed after so many, so that a slow creep
 MIN_EXTRA_NS, MIN_UNEXPLAINED_NS = 10 * MS, 50 * MS
 # A slow step also stands this many times further above the longest tenth than that stands above the median.
 HIGH_SPREADS = 3
-MIN_LASTING_BLOCKS, MIN_LASTING_LOSS_NS = 2, SECOND // 4
+MIN_LASTING_LOSS_NS = SECOND // 4  # a slowdown that has cost less is not worth a trace
 # With a limit on the clock as the proof, a smaller slowdown is reported than `slower` asks for.
 MIN_CLOCK_CHANGE = 0.05
 # The least part of a slowdown that the clock must explain. A power limit costs more than NVML's clock shows: a matmul
@@ -52,7 +52,8 @@ class Timed(NamedTuple):
 class _Stretch:
     """Blocks of steps, added up."""
 
-    opening: list[Timed] = field(default_factory=list)  # the first block
+    # The block in which a slowdown began. It has usual steps too, so it is not added.
+    opening: list[Timed] = field(default_factory=list)
     blocks: int = 0
     levels: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_BLOCKS))
     host_levels: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_BLOCKS))
@@ -60,7 +61,6 @@ class _Stretch:
     profile: Counter[Spot] = field(default_factory=Counter)
 
     def add(self, block: list[Timed], clock: Clock) -> None:
-        self.opening = self.opening or block
         kept = sorted(block, key=lambda step: step.ns)[:-TRIMMED]
         self.blocks += 1
         self.levels.append(_level(block))
@@ -123,7 +123,7 @@ class Detector:
             return
         self._block.append(step)
         if self._median_ns:
-            self._judge(step)
+            self.judge(step)
         elif len(self._block) < BLOCK:
             self.usual_ns = statistics.median_low(each.ns for each in self._block)
         if len(self._block) == BLOCK:
@@ -138,13 +138,13 @@ class Detector:
     def _begin_with(self, block: list[Timed]) -> None:
         self._learn(block, anew=True)
         for step in block:
-            self._judge(step)
+            self.judge(step)
 
     def drop_block(self) -> None:
         """Forget the steps that have not been judged together yet, since a profiler slowed some."""
         self._block, self._suspect = [], _Stretch()
 
-    def _judge(self, step: Timed) -> None:
+    def judge(self, step: Timed) -> None:
         if step.ns <= self.limit_ns:
             return
         spot = self._blame(
@@ -173,8 +173,11 @@ class Detector:
             self._judge_faster(block, clock)
         elif level >= self._slower * self._plateau.level or self._may_be_held_down(level, clock):
             self._faster = _Stretch()
-            self._suspect.add(block, clock)
-            self._judge_suspect(block)
+            if self._suspect.opening:
+                self._suspect.add(block, clock)
+                self._judge_suspect(block)
+            else:
+                self._suspect.opening = block
         else:
             self._suspect, self._faster = _Stretch(), _Stretch()
             is_over = self._lasting and level - self._lasting.usual_ns <= RECOVERED * self._lasting_extra_ns
@@ -227,7 +230,7 @@ class Detector:
         by_clock = suspect.throttled and self._is_held_down(suspect.level, mhz)
         before = self._fastest_ns if by_clock else plateau.level
         extra = suspect.level - before
-        if suspect.blocks < MIN_LASTING_BLOCKS or extra * suspect.blocks * BLOCK < MIN_LASTING_LOSS_NS:
+        if extra * suspect.blocks * BLOCK < MIN_LASTING_LOSS_NS:
             return
         host_extra = statistics.median(suspect.host_levels) - before
         spot = self._blame(suspect.a_step, extra, host_extra)

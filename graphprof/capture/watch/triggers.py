@@ -1,5 +1,6 @@
 """Decides which steps to trace, and runs a session over them."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,6 +27,7 @@ class Triggers:
         self.traces: list[Traced] = []
         self.trace_of: dict[_Kind, str] = {}  # by the kind of slow step that set it off
         self.next_step = -1  # the profiler warms up in this step
+        self.awaited_step = -1  # the traced step that is expected to be slow
         self._folder, self._left = folder, most
         self._seen: dict[_Kind, tuple[int, int]] = {}  # the first step of each kind, and the last
         self._due: dict[_Kind, int] = {}
@@ -69,6 +71,7 @@ class Triggers:
         recorder = Recorder(self._folder, Settings(graphs=True), {"schedule": schedule, "with_stack": True})
         recorder.open(all_threads=False)
         self._running = recorder, kind, number + 1
+        self.awaited_step = -1 if kind[2] else number + 1 + TRACED_STEPS // 2
 
     def step(self, number: int) -> None:
         """Step `number` has ended, in a trace."""
@@ -85,6 +88,8 @@ class Triggers:
             for path in recorder.paths:
                 self.traces.append(Traced(path.name, first, max(steps - first, 0)))
                 self.trace_of[kind] = path.name
+            if gc.isenabled():  # or the profiler's objects would soon set off a collection in one of the job's steps
+                gc.collect()
 
 
 def kind_of(slow: Slow) -> _Kind:

@@ -55,6 +55,7 @@ class Watcher:
         self.is_open = True
         self._on_slow, self._start_ns = on_slow, time.time_ns()
         self._number, self._unjudged = 0, range(0)  # the steps that a profiler slowed
+        self._last_ns = 0  # the length of the latest step that has finished
         self._windows, self._series = Windows(), Series()
         self._detector = Detector(slower, self._found, self._refine)
         self._triggers = Triggers(folder, max_traces)
@@ -118,11 +119,17 @@ class Watcher:
             self._unjudged = range(self._number + 1)
         for number, ns, host_ns in self._windows.finished():
             seen = self._watchdog.take(number)
-            if number in self._unjudged:
-                detector.drop_block()
-            else:
+            if number not in self._unjudged:
                 self._series.add(number, ns, detector.clock)
                 detector.add(Timed(number, ns, host_ns, seen))
+            elif number == self._triggers.awaited_step:
+                # It belongs in the list like the others of its kind. The step before shows what the profiler adds.
+                added_ns = min(max(self._last_ns - (detector.usual_ns or 0), 0), ns)
+                self._series.add(number, ns - added_ns, detector.clock)
+                detector.judge(Timed(number, ns - added_ns, host_ns - added_ns, seen))
+            else:
+                detector.drop_block()
+            self._last_ns = ns
         self._watchdog.limit_ns = detector.limit_ns
 
     def close(self) -> None:

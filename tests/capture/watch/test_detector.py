@@ -124,6 +124,12 @@ def test_faster_steps_become_the_usual_ones_only_once_there_are_as_many(fast, us
     assert detector.usual_ns == usual * MS and list(detector.slow) == [1500]
 
 
+@pytest.mark.parametrize("onset", range(200, 216))
+def test_a_slowdown_has_its_own_level_wherever_in_a_block_it_begins(onset):
+    (slow,) = watched(400, lambda n: {FORWARD: 3, FLUSH: 30 * (n >= onset)}).slow.values()
+    assert (slow.step, slow.ns, slow.usual_ns, slow.until) == (onset, 33 * MS, 3 * MS, None)
+
+
 def test_a_slow_creep_is_seen():
     assert [each[3] for each in found(5000, lambda n: {FORWARD: 4 + n / 1500})] == [True]
 

@@ -85,7 +85,8 @@ def test_a_step_that_recurs_is_traced_and_the_trace_is_no_slow_step(tmp_path):
     (traced,), (trace,) = report.watch.traces, report.traces
     assert (traced.step, traced.steps, slow(watch, 100).trace) == (297, 7, trace.path)
     assert trace.cpu.slow_steps[0].step == 3 and "flush_metrics" in trace.cpu.slow_steps[0].where
-    assert not [each for each in report.watch.slow_steps if 296 <= each.step <= 305]
+    (awaited,) = [each for each in report.watch.slow_steps if 296 <= each.step <= 305]
+    assert (awaited.step, awaited.trace) == (300, trace.path)
     assert "against the usual" in str(report) and graphprof.analyze(report.watch.processes[0].path) == report
 
 
@@ -158,11 +159,11 @@ def test_a_bad_argument_raises_at_once(options):
 
 
 def test_a_folder_gives_its_latest_job_and_can_be_read_while_it_runs(tmp_path):
-    job(tmp_path, 30)
+    earlier = job(tmp_path, 30)
     with graphprof.watch(tmp_path) as watch:
         watch.step()
         assert watch.report.watch.steps == 1 and "still running" in str(watch.report)
-        assert len(watch.report.left_out) == 1
+        assert len(watch.report.left_out) == 1 and earlier.report.watch.steps == 30
 
 
 def test_ranks_share_a_folder_and_the_one_that_stalled_is_named(tmp_path):
