@@ -1,4 +1,4 @@
-"""Ordinary programs with nothing planted, for plans.py and tune.py. Each takes a set of remedies and returns its step."""
+"""Ordinary programs with nothing planted, for the benchmarks. Each takes a set of remedies and returns its step."""
 
 import contextlib
 

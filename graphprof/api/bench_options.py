@@ -1,5 +1,6 @@
 """The timer's options, checked before anything runs."""
 
+import inspect
 import math
 import numbers
 from dataclasses import dataclass
@@ -52,6 +53,8 @@ def checked_options(
 def check_function(name: str, fn: object) -> None:
     if not callable(fn):
         raise TypeError(f"{name} must be a function to call, such as `lambda: a @ b`, not a {type(fn).__name__}")
+    if inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise TypeError(f"{name} must do its work when it is called, which an async function or a generator does not")
 
 
 def number(name: str, value: object, *, zero: bool = False, under: float = math.inf) -> float:

@@ -1,6 +1,7 @@
 """graphprof.tune(): try the remedies on the real step, and hand back the code."""
 
 import contextlib
+import functools
 import sys
 import tempfile
 import time
@@ -10,7 +11,7 @@ from typing import Any
 from graphprof.analysis.remedies import registry
 from graphprof.analysis.tuning.code import Particulars, code
 from graphprof.analysis.tuning.edits import edits_left
-from graphprof.analysis.tuning.search import CHANGES_RESULTS, MIN_GAIN, Names, Search
+from graphprof.analysis.tuning.search import CHANGES_RESULTS, Names, Search
 from graphprof.api.analyze import analyze
 from graphprof.api.bench_options import check_function, number
 from graphprof.api.session import UNPROFILED_STEPS, WARM_UP_STEPS, session
@@ -91,7 +92,10 @@ class _Tuner:
         trace = self._profile(folder)
         candidates, planned = ([], []) if why_none else self._peers.gather(self._choose(named, exact, trace))[0]
         needs = {"cuda_graph": "no_sync"} if "no_sync" in candidates else {}
-        best = self._confirmed(Search(self._before.step_ns or 0, self._measure, needs).run(candidates, planned))
+        search = Search(self._before.step_ns or 0, self._measure, needs)
+        if best := search.run(candidates, planned):
+            self._before = min(self._before, self._shop.time(()), key=lambda outcome: outcome.step_ns or 0)
+            best = search.confirmed(self._before.step_ns or 0, functools.partial(self._time_again, best))
         after = self._outcomes.get(best, self._before)
         if self._skipped:
             sets = count(len(self._skipped), "set")
@@ -156,13 +160,12 @@ class _Tuner:
         _show(f"{title}: {duration(outcome.step_ns) if outcome.step_ns else f'{outcome.status}: {outcome.reason}'}")
         return outcome.step_ns
 
-    def _confirmed(self, best: Names) -> Names:
-        """The fastest of many timings is partly luck, so the winner and the untouched step are timed once more."""
-        if not best:
-            return best
-        self._before = min(self._before, self._shop.time(()), key=lambda outcome: outcome.step_ns or 0)
-        again = self._outcomes[best] = self._shop.time(best)._replace(output_error=self._outcomes[best].output_error)
-        return best if again.step_ns and again.step_ns < (1 - MIN_GAIN) * (self._before.step_ns or 0) else frozenset()
+    def _time_again(self, winner: Names, names: Names) -> int | None:
+        """Time was kept for the winner, but not for a runner-up."""
+        if names != winner and not self._has_time(2 * self._timing_s):
+            return None
+        self._outcomes[names] = self._shop.time(names)._replace(output_error=self._outcomes[names].output_error)
+        return self._outcomes[names].step_ns
 
     def _plan(self, trace: TraceReport, folder: str, best: Names, exact: bool, after_ns: int) -> tuple[Edit, ...]:
         def predict(sets: Sequence[str]) -> list[int | None]:

@@ -32,7 +32,7 @@ def _parts(step: Particulars) -> Iterator[tuple[str, str, str]]:
         channels_last.code_for(str(step.layout)),
     )
     fused = "\n".join(map(fused_optimizer.code_for, dict.fromkeys(step.optimizers)))
-    yield "fused_optimizer", "where the optimizer is made", fused
+    yield "fused_optimizer", "where the optimizer is made, in place of any foreach=True", fused
     yield "compile", f"once, for {', '.join(dict.fromkeys(step.models))}. Take the loss in too if you can", compile.CODE
     yield "bf16", "around the forward pass and the loss, not the backward pass", bf16.code_for(step.device, "bfloat16")
     how = "once. fixed_batch is a batch on the GPU"

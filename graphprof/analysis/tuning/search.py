@@ -45,6 +45,14 @@ class Search:
                 self._time(self.best - {"compile"})
         return self.best
 
+    def confirmed(self, before_ns: int, time_again: Callable[[Names], int | None]) -> Names:
+        """The fastest of many timings is partly luck, so a set wins only on its second timing."""
+        self._times[frozenset()], timed_again = before_ns, {frozenset[str]()}
+        while (best := self.best) not in timed_again:
+            timed_again.add(best)
+            self._times[best] = time_again(best)
+        return best
+
     def _time(self, names: Collection[str]) -> int | None:
         key = frozenset(names) | {self._needs[name] for name in names if name in self._needs}
         if key not in self._times:

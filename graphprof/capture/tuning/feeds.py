@@ -9,10 +9,12 @@ from typing import Any
 
 from graphprof.capture.tuning.holders import Holder
 from graphprof.capture.tuning.reach import MOST_ITEMS, is_stream
+from graphprof.common.errors import GraphprofError
 from graphprof.switches.undo_log import UndoLog
 
 # Enough to pass through a usual cycle of gradient accumulation, and for the libraries to set themselves up.
 CYCLE_STEPS = 4
+_END = object()  # of an epoch. A loader with persistent workers goes on with the same iterator
 
 
 class Feed:
@@ -20,7 +22,7 @@ class Feed:
 
     def __init__(self, torch: Any, name: str, source: Any) -> None:
         self._torch, self.feed_name, self._source, self._thread = torch, name, source, threading.get_ident()
-        self.items: list[Any] = []
+        self._served: list[Any] = []
         self.place = self.waited_ns = 0
 
     def __iter__(self) -> Iterator[Any]:
@@ -29,13 +31,19 @@ class Feed:
     def __next__(self) -> Any:
         if threading.get_ident() != self._thread:
             return next(self._source)
-        if self.place == len(self.items):
+        if self.place == len(self._served):
             began = time.perf_counter_ns()
-            self.items.append(next(self._source))
+            self._served.append(next(self._source, _END))
             self.waited_ns += time.perf_counter_ns() - began
-        self.place += 1
+        item, self.place = self._served[self.place], self.place + 1
+        if item is _END:
+            raise StopIteration
         # New containers around the same tensors, since a step may do `batch.pop("labels")`.
-        return self._torch.utils._pytree.tree_map(self._shallow_copy, self.items[self.place - 1])
+        return self._torch.utils._pytree.tree_map(self._shallow_copy, item)
+
+    @property
+    def items(self) -> list[Any]:
+        return [each for each in self._served if each is not _END]
 
     def _shallow_copy(self, leaf: object) -> object:
         return copy.copy(leaf) if hasattr(leaf, "__dict__") and not self._torch.is_tensor(leaf) else leaf
@@ -59,8 +67,11 @@ class Feeds:
             self._cycle()
 
     def _cycle(self) -> None:
-        for _ in range(CYCLE_STEPS):
-            self.step()
+        try:
+            for _ in range(CYCLE_STEPS):
+                self.step()
+        except StopIteration as error:
+            raise GraphprofError(f"tune() needs batches for {CYCLE_STEPS} steps, and the step's ran out") from error
 
     def _stand_in(self, holders: Iterable[Holder]) -> bool:
         """Returns whether there was a new iterator."""

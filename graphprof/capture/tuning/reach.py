@@ -52,7 +52,13 @@ class Reach:
         self._queue: deque[tuple[Any, str, bool, int]] = deque()
         self._found = Found()
         optim = torch.optim
-        self._stateful = torch.nn.Module, optim.Optimizer, optim.lr_scheduler.LRScheduler, torch.amp.GradScaler
+        self._stateful = (
+            torch.nn.Module,
+            optim.Optimizer,
+            optim.lr_scheduler.LRScheduler,
+            torch.amp.GradScaler,
+            torch.utils.data.DataLoader,  # with persistent workers it keeps its iterator
+        )
         self._generators = torch.Generator, random.Random, np.random.RandomState, np.random.BitGenerator
 
     def find(self, root: object, name: str) -> Found:

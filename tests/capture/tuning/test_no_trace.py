@@ -7,6 +7,8 @@ import itertools
 import os
 import queue
 import signal
+import subprocess
+import sys
 import threading
 import types
 
@@ -201,6 +203,43 @@ def test_an_iterator_that_the_step_makes_is_not_used_up():
         return layer(next(batches))
 
     assert graphprof.tune(step, remedies=["bf16"]).trials[0].status in ("kept", "no_gain") and batches is None
+
+
+def test_too_few_batches_are_refused():
+    batches = iter([torch.ones(2)] * 3)
+    with pytest.raises(graphprof.GraphprofError, match="needs batches for 4 steps"):
+        graphprof.tune(lambda: next(batches) + 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("take", [next, sum])
+def test_a_loader_with_persistent_workers_gives_the_epoch_that_it_would_have(take):
+    def loader():
+        order = torch.Generator().manual_seed(1)
+        return torch.utils.data.DataLoader(range(9), 3, True, num_workers=1, persistent_workers=True, generator=order)
+
+    layer, tuned = torch.nn.Linear(3, 2), loader()
+    result = graphprof.tune(lambda: layer(take(iter(tuned)).float()), remedies=["bf16"])
+    assert result.trials[0].status in ("kept", "no_gain") and torch.equal(torch.cat([*tuned]), torch.cat([*loader()]))
+
+
+SEEDED = """
+import pickle, random, numpy, torch, graphprof
+layer = torch.nn.Linear(2, 2)
+step = lambda: layer(torch.ones(2))
+states = lambda: (random.getstate(), pickle.dumps(numpy.random.get_state()), torch.get_rng_state().tolist())
+before = states()
+with graphprof.session("traces") as session: step()
+with graphprof.watch("watched") as watch: watch.step()
+for result in graphprof.tune(step, remedies="bf16"), session.report, watch.report:
+    str(result), result._repr_mimebundle_(), result.to_dict()
+assert states() == before
+"""
+
+
+@pytest.mark.slow
+def test_no_result_draws_a_random_number_even_when_it_is_the_first_to_be_shown(tmp_path):
+    subprocess.run([sys.executable, "-c", SEEDED], cwd=tmp_path, check=True)
 
 
 def test_a_package_s_modules_and_a_container_s_attributes_are_put_back():

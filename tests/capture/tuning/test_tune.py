@@ -146,6 +146,23 @@ def test_a_win_that_does_not_repeat_is_not_kept(monkeypatch):
     assert statuses(result) == {("bf16",): "no_gain"} and result.step_after_ns == result.step_before_ns == 100
 
 
+@pytest.mark.slow
+def test_the_runner_up_is_kept_if_the_winner_was_lucky(monkeypatch):
+    times = {(): [100, 100], ("bf16",): [50, 99], ("fused_optimizer",): [70, 71], ("bf16", "fused_optimizer"): [90]}
+    set_clock(monkeypatch, lambda names: times[tuple(sorted(names))].pop(0))
+    result = graphprof.tune(Job().step, remedies="bf16,fused_optimizer")
+    assert (result.remedies, result.step_after_ns) == (("fused_optimizer",), 71)
+
+
+def test_a_function_whose_call_does_no_work_is_refused():
+    async def later():
+        pass
+
+    for step in later, lambda: (yield):
+        with pytest.raises(TypeError, match="must do its work when it is called"):
+            graphprof.tune(step)
+
+
 def test_the_best_so_far_is_returned_when_the_budget_ends(monkeypatch):
     now, attempt = [0.0], workshop.Workshop.attempt
     monkeypatch.setattr(api, "time", type("Clock", (), {"monotonic": staticmethod(lambda: now[0])}))
