@@ -2,15 +2,17 @@
 
 import itertools
 import re
+import statistics
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from graphprof.analysis.base import names
 from graphprof.analysis.base.nest import take
 from graphprof.analysis.memory import checkpoint
 from graphprof.analysis.memory.failure import free_bytes
 from graphprof.analysis.memory.usage import GRADIENT, OTHER, PARAMETER, Usage
-from graphprof.analysis.remedies import fused_optimizer
+from graphprof.analysis.remedies import bf16, fused_optimizer
 from graphprof.common.units import byte_size, count, duration
 from graphprof.results.memory import Growing, MemoryRemedy, OutOfMemory
 from graphprof.trace.intervals import Intervals
@@ -19,7 +21,7 @@ from graphprof.trace.model import CPU, Floats
 MIN_SAVING_SHARE = 0.05  # of the peak; less is not worth an edit
 CHUNKS = 8  # few enough that each chunk's product still fills the GPU
 
-_FUSABLE = ("AdamW", "Adam", "SGD")
+_BATCH_NORM = re.compile("batch_norm")
 _LOSS = re.compile(r"^aten::(cross_entropy_loss|log_softmax)$")
 _UPLOAD = re.compile(r"^aten::to$")
 _LAYER = re.compile(r"^aten::(linear|matmul|addmm|mm)$")
@@ -51,7 +53,7 @@ def remedies(usage: Usage, failure: tuple[int, OutOfMemory] | None, growing: Seq
     kinds = (_fused_optimizer, _chunked_loss, _checkpoint, _accumulation, _bf16)
     found = [remedy for kind in kinds for remedy in kind(usage) if remedy.saving_bytes >= least]
     found.sort(key=lambda remedy: (remedy.changes_results, -remedy.saving_bytes))
-    return [*_expandable_segments(usage, failure), *_release(growing), *found]
+    return [*_expandable_segments(usage, failure), *_release(usage, growing), *found]
 
 
 def _is_training(usage: Usage) -> bool:
@@ -62,17 +64,27 @@ def _is_training(usage: Usage) -> bool:
     return usage.ledger.ends_in_failure and bool((numbered & usage.in_module).any() or usage.phases.zero_grad_spans)
 
 
+def _has_batch_norm(usage: Usage, during: Intervals | None = None) -> bool:
+    """Whether batch norm ran in this time on the host, or at all. A snapshot shows it only in its stacks."""
+    trace = usage.trace
+    if during is None:
+        return any(map(_BATCH_NORM.search, itertools.chain(trace.names, *(stack[:1] for stack in usage.stacks))))
+    return bool(during.holds(trace.host.start[names.matching(trace.names, trace.host.name, _BATCH_NORM)]).any())
+
+
 def _saving(usage: Usage, change: Floats) -> int:
     allocated = usage.ledger.allocated
     return int(allocated.max() - max((allocated + change).max(), 0))
 
 
 def _repeated_work(usage: Usage, time: Intervals, what: str) -> tuple[str, int | None]:
-    """The cost of running again what the host launched in this time."""
-    work, call = usage.trace.work, usage.diagnosis.launches.call
-    again = time.holds(take(usage.trace.calls.start, call)) & (work.device == usage.ledger.device)
-    steps = max(len(usage.phases.step_edges) - 1, 1)
-    ns = int((work.end - work.start)[again].sum()) // steps if not usage.ledger.ends_in_failure else 0
+    """The cost, in the usual step, of running again what the host launched in this time."""
+    ledger, work = usage.ledger, usage.trace.work
+    launched = take(usage.trace.calls.start, usage.diagnosis.launches.call)
+    again = time.holds(launched) & (work.device == ledger.device)
+    step = np.searchsorted(ledger.time[usage.phases.step_edges], launched[again])
+    by_step = np.bincount(step, (work.end - work.start)[again])
+    ns = round(statistics.median_low(by_step[by_step > 0])) if by_step.any() and not ledger.ends_in_failure else 0
     return f"{what} runs twice" + (f", which adds {duration(ns)} a step on the GPU." if ns else "."), ns or None
 
 
@@ -87,20 +99,24 @@ def _expandable_segments(usage: Usage, failure: tuple[int, OutOfMemory] | None) 
         )
 
 
-def _release(growing: Sequence[Growing]) -> Iterator[MemoryRemedy]:
+def _release(usage: Usage, growing: Sequence[Growing]) -> Iterator[MemoryRemedy]:
     if not growing:
         return
     others = f" and {count(len(growing) - 1, 'other place')} allocate" if growing[1:] else " allocates"
+    if usage.ledger.device == CPU:
+        copy, cost = "`.detach().clone()` of the part that you need", "It costs only that copy."
+    else:
+        copy, cost = "`.detach().cpu()` of it", "A copy to the host waits for the GPU."
     advice = (
-        f"Something keeps what {growing[0].where}{others}. Unless that is meant, keep `.item()` or `.detach().cpu()` "
-        "of it instead: a tensor keeps its graph, and a slice keeps the whole tensor."
+        f"Something keeps what {growing[0].where}{others}. Unless that is meant, keep `.item()` or {copy} "
+        "instead: a tensor keeps its graph, and a slice keeps the whole tensor."
     )
-    yield MemoryRemedy("release", sum(each.bytes for each in growing), advice, "A copy to the host waits for the GPU.")
+    yield MemoryRemedy("release", sum(each.bytes for each in growing), advice, cost)
 
 
 def _fused_optimizer(usage: Usage) -> Iterator[MemoryRemedy]:
     kinds = usage.phases.optimizer_names
-    if len(kinds) == 1 and (kind := min(kinds)) in _FUSABLE:
+    if len(kinds) == 1 and (kind := min(kinds)) in fused_optimizer.LEFT_SHARES:
         ledger = usage.ledger
         inside = usage.phases.optimizer & usage.phases.optimizer_spans.holds(ledger.time)
         yield MemoryRemedy(
@@ -116,11 +132,14 @@ def _checkpoint(usage: Usage) -> Iterator[MemoryRemedy]:
     if not _is_training(usage):
         return
     if best := max(checkpoint.candidates(usage), key=lambda each: _saving(usage, each.change), default=None):
+        normalises = _has_batch_norm(usage, best.time)
         yield MemoryRemedy(
             "checkpoint",
             _saving(usage, best.change),
-            f"Checkpoint the {best.modules} {best.name} modules, so that each keeps only its input.",
+            f"Checkpoint the {best.modules} {best.name} modules, so that each keeps only its input."
+            + " Their batch norm would update its running statistics twice a step." * normalises,
             *_repeated_work(usage, best.time, "Their forward pass"),
+            changes_results=normalises,
             code=_CHECKPOINT.format(best.name),
         )
 
@@ -173,14 +192,13 @@ def _accumulation(usage: Usage) -> Iterator[MemoryRemedy]:
     halved = ledger.level(usage.of_the_batch & ~(usage.made_in(_UPLOAD) & ~usage.in_module[ledger.maker]))
     saving = _saving(usage, missing + ledger.during(ledger.requested[new], new, new + 1) - halved / 2)
     if usage.batch_is_known(2 * saving):
-        texts = itertools.chain(usage.trace.names, *(stack[:1] for stack in usage.stacks))
-        normalises = any("batch_norm" in text for text in texts)
+        normalises = _has_batch_norm(usage)
         yield MemoryRemedy(
             "gradient_accumulation",
             saving,
             "Run each batch as two halves, and step the optimizer once."
             + " Batch norm would see only half a batch." * normalises,
-            "It takes twice the launches for the same arithmetic.",
+            f"It takes twice the {'calls' if ledger.device == CPU else 'launches'} for the same arithmetic.",
             changes_results=normalises,
             code=_ACCUMULATE,
         )
@@ -200,5 +218,5 @@ def _bf16(usage: Usage) -> Iterator[MemoryRemedy]:
         "Run the forward pass under autocast. The saving is rough, since it follows which ops stay in fp32.",
         "It is faster too, unless the host sets the pace.",
         changes_results=True,
-        code='with torch.autocast("cuda", dtype=torch.bfloat16):\n    loss = loss_of(inputs, targets)',
+        code=bf16.code_for("cuda", "bfloat16"),
     )

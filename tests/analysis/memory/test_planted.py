@@ -1,5 +1,7 @@
 """Imagined programs whose growth, failure and parts are known."""
 
+import re
+
 import msgspec
 import pytest
 from allocating import MIB, Allocating, frames, segment, snapshot
@@ -86,6 +88,51 @@ def test_a_remedy_saves_only_down_to_the_next_peak(tmp_path):
     assert [size // MIB for size in memory.at_peak_bytes.values()] == [10, 10, 20, 0, 120]
     assert [(each.remedy, each.saving_bytes) for each in memory.remedies] == [("fused_optimizer", 10 * MIB)]
     assert memory.peak_at_twice_the_batch_bytes == 190 * MIB
+
+
+def checkpointed(folder, op="aten::gelu", stem="aten::mul", extra_us=(0, 0, 0)):
+    """The remedy for four blocks that each launch 10 us of work, and in each step this much more."""
+    program = Allocating()
+    for number in program.steps(len(extra_us)):
+        blocks = [program.allocate(MIB, stem)]
+        for block in range(4):
+            with program.inside(f"nn.Module: Block_{block}", "python_function"):
+                blocks += [program.allocate(40 * MIB, op), program.allocate(MIB)]
+                program.kernel("disturbed", extra_us[number])
+        with program.inside(BACKWARD, "cpu_op"):
+            program.release(program.allocate(MIB))
+            for block in reversed(blocks):
+                program.release(block)
+    return next(each for each in program.memory(folder).remedies if each.remedy == "checkpoint")
+
+
+def test_repeated_work_costs_what_it_does_in_the_usual_step(tmp_path):
+    assert checkpointed(tmp_path, extra_us=(100, 100, 900)).cost_ns == 4 * 110_000
+
+
+@pytest.mark.parametrize(("where", "changes_results"), [("op", True), ("stem", False)])
+def test_a_checkpoint_around_batch_norm_changes_results(tmp_path, where, changes_results):
+    remedy = checkpointed(tmp_path, **{where: "aten::batch_norm"})
+    assert remedy.changes_results == ("running statistics" in remedy.advice) == changes_results
+
+
+def test_remedies_for_the_cpus_memory_speak_of_no_gpu(tmp_path):
+    program = Allocating()
+    for _ in program.steps(4):
+        with program.inside("aten::relu", "cpu_op", **{"Input Dims": [[64, 64]]}):
+            program.held += 400 * MIB
+            program.note("[memory]", 400 * MIB, Addr=1)
+        with program.inside(BACKWARD, "cpu_op"):
+            program.held += MIB
+            program.note("[memory]", MIB, Addr=program.now)
+            program.held -= 400 * MIB
+            program.note("[memory]", -400 * MIB, Addr=1)
+    for event in program.events:
+        event["args"] |= {"Device Type": 0, "Device Id": -1} if event["name"] == "[memory]" else {}
+
+    remedies = program.memory(tmp_path).remedies
+    assert [each.remedy for each in remedies] == ["release", "gradient_accumulation"]
+    assert not [each for each in remedies if re.search(r"GPU|\.cpu\(\)|launch", each.advice + each.cost)]
 
 
 def test_a_sessions_record_gives_frozen_weights_and_the_line_of_each_use_of_an_address(tmp_path):
