@@ -29,6 +29,8 @@ ENOUGH_FOR_SMALLER = 0.8
 ENOUGH_FOR_NEEDED = 0.5
 # Kernels are judged by their ops and shapes, so a GPU with more of its kernel time unnamed is not called healthy.
 MOST_UNNAMED_SHARE = 0.5
+MOSTLY = 0.5  # a part that is over this share of a saving, or of the trace, speaks for the whole
+HIT_SHARE = 0.25  # of what the worst step loses. A step that loses less has only noise, and is no recurrence
 COLLECTIVE_SHARES = 0, 0.25, 0.5, 0.75, 1
 
 _BASES = {"measured": ", with no profiler", "estimated": ", with the profiler's usual cost taken out", "traced": ""}
@@ -123,7 +125,8 @@ class Adviser:
         share = gain / max(self._working_ns, 1) + elsewhere / max(report.span_ns - report.gap_ns["cooldown"], 1)
         if share * (1 - one_off / max(saving, 1)) < MIN_SAVING_SHARE and share < MIN_ONE_OFF_SHARE:
             return None
-        if 2 * elsewhere > saving and gain < MIN_SAVING_SHARE * step.ns:  # the step's own gain would mislead
+        is_mostly_elsewhere = elsewhere > MOSTLY * saving
+        if is_mostly_elsewhere and gain < MIN_SAVING_SHARE * step.ns:  # the step's own gain would mislead
             after = step.ns
         words = self._words_of(remedy)
         low, high = self._planner.time_range([remedy.name])
@@ -148,7 +151,7 @@ class Adviser:
         )
         whole_ns = report.span_ns if step.steps else step.ns
         message = f"{words.problem} {saving_sentence(fix, words.condition, whole_ns, step.basis)}"
-        if fix.step_saving_ns and 2 * elsewhere > saving:
+        if fix.step_saving_ns and is_mostly_elsewhere:
             message += f" Most of the {duration(saving)} saved in all lies outside the usual steps."
         return replace(fix, message=message)
 
@@ -159,13 +162,13 @@ class Adviser:
             np.r_[window.start, step.stretch.start, steps.start], np.r_[window.end, step.stretch.end, steps.end]
         )
         whole, modelled, by_step = lost[0], lost[1], lost[2:]
-        # A step counts if it loses a fair share of what the worst one does.
-        return max(whole - modelled * step.repeats, 0), int(np.count_nonzero(by_step > by_step.max(initial=0) / 4))
+        hits = int(np.count_nonzero(by_step > HIT_SHARE * by_step.max(initial=0)))
+        return max(whole - modelled * step.repeats, 0), hits
 
 
 def rank(fix: Fix, device: DeviceReport) -> tuple[int, int]:
     """A cost that recurs comes before a one-off, unless that is most of the trace."""
-    counted = fix.saving_ns if 2 * fix.one_off_ns > device.span_ns else fix.saving_ns - fix.one_off_ns
+    counted = fix.saving_ns if fix.one_off_ns > MOSTLY * device.span_ns else fix.saving_ns - fix.one_off_ns
     return -counted, -fix.saving_ns
 
 
@@ -183,7 +186,7 @@ def saving_sentence(fix: Fix, condition: str, whole_ns: int, basis: str) -> str:
     return f"{text}, and the usual step stays at {duration(before)}." if stays else f"{text}."
 
 
-def why_no_fix(devices: Sequence[DeviceReport], has_plan: bool) -> str:
+def why_no_fix(devices: Sequence[DeviceReport], has_plan: bool, all_is_well: str = "Nothing to fix") -> str:
     """Only a GPU whose time is accounted for is called healthy."""
     if all(device.is_too_short for device in devices):
         return "No fix to offer: the trace has too little GPU work to judge. Record a few whole steps."
@@ -195,7 +198,7 @@ def why_no_fix(devices: Sequence[DeviceReport], has_plan: bool) -> str:
     if (comm := max(device.share(device.exposed_comm_ns) for device in devices)) >= MIN_ONE_OFF_SHARE:
         return f"No fix to offer, though only collectives ran for {percent(comm)} of the time."
     if any(device.clock.throttled for device in devices):
-        return "Nothing to fix in the code that this trace shows, though the GPU was throttled."
+        return f"{all_is_well} in the code that this trace shows, though the GPU was throttled."
     if (host := max(device.share(device.gap_ns["host"]) for device in devices)) >= MIN_SAVING_SHARE:
         return (
             f"No fix to offer: the GPU waited for the host {percent(host)} of the time, but for no one lasting cause."
@@ -207,7 +210,7 @@ def why_no_fix(devices: Sequence[DeviceReport], has_plan: bool) -> str:
             f"No fix to offer: {percent(unnamed)} of kernel time has no op, so the trace does not tell whether that "
             "work could be faster."
         )
-    return f"Nothing to fix: no change that this trace points to would save {percent(MIN_SAVING_SHARE)} or more."
+    return f"{all_is_well}: no change that this trace points to would save {percent(MIN_SAVING_SHARE)} or more."
 
 
 def _share_with_no_op(device: DeviceReport) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from graphprof.analysis.limits import compared
 from graphprof.analysis.memory import gate as memory
 from graphprof.common.units import count, duration, signed_percent
 from graphprof.results.advice import CpuReport
@@ -78,7 +79,7 @@ def _each(report: Report, kind: str, limit: float) -> Iterator[Gate]:
         for process in report.watch.processes:
             if process.step_ns:
                 message = f"the watched job's usual step takes {duration(process.step_ns)}"
-                yield replace(_compared(STEP, limit, process.step_ns, message, duration(limit)), path=process.path)
+                yield replace(compared(STEP, limit, process.step_ns, message, duration(limit)), path=process.path)
         return
     for trace in report.traces:
         if kind in (memory.MEMORY, memory.LEAK):
@@ -99,31 +100,31 @@ def _on_cpu(trace: TraceReport, cpu: CpuReport, kind: str, limit: float) -> Gate
         return Gate(kind, "not_judged", limit, None, "there is no GPU work to judge")
     if kind != STEP:
         share = cpu.time_ns[kind] / max(sum(cpu.time_ns.values()), 1)
-        return _compared(kind, limit, share, f"{kind} takes {share:.1%} of the CPU's span", f"{100 * limit:g}%")
+        return compared(kind, limit, share, f"{kind} takes {share:.1%} of the CPU's span", f"{100 * limit:g}%")
     in_part = trace.window and trace.window.within is not None
     timed = trace.session.unprofiled_step_ns if trace.session and not in_part else None
     if not (ns := timed or cpu.step_ns):
         return Gate(STEP, "not_judged", limit, None, "the trace has no step. Mark steps by calling step()")
     message = f"the step takes {duration(ns)} on the CPU{' with no profiler' * bool(timed)}"
-    return _compared(STEP, limit, ns, message, duration(limit))
+    return compared(STEP, limit, ns, message, duration(limit))
 
 
 def _warnings(trace: TraceReport, limit: float) -> Gate:
     codes = [notice.code for notice in trace.warnings]
     message = f"the trace has {count(len(codes), 'warning')}" + (f" ({', '.join(codes)})" if codes else "")
-    return _compared(WARNINGS, limit, len(codes), message, f"{limit:g}")
+    return compared(WARNINGS, limit, len(codes), message, f"{limit:g}")
 
 
 def _step(trace: TraceReport, device: DeviceReport, limit: float) -> Gate:
     if timed := trace.unprofiled_step_ns(device):
         message = f"GPU {device.id}'s step takes {duration(timed)} with no profiler"
-        return _compared(STEP, limit, timed, message, duration(limit))
+        return compared(STEP, limit, timed, message, duration(limit))
     if device.step_ns is None and device.steps and not trace.typical_steps:
         return Gate(STEP, "not_judged", limit, None, _OLD_REPORT)
     if device.step_ns is None:
         why = f"GPU {device.id} has no whole step. Mark steps by calling step() on the session or profiler"
         return Gate(STEP, "not_judged", limit, None, why)
-    return _compared(
+    return compared(
         STEP, limit, device.step_ns, f"GPU {device.id}'s step takes {duration(device.step_ns)}", duration(limit)
     )
 
@@ -141,7 +142,7 @@ def _share(report: Report, trace: TraceReport, device: DeviceReport, kind: str, 
         message += f", but for another {unknown:.1%} the trace does not say why the GPU was idle"
         message += ". Record with graphprof.session(), which keeps the host's calls"
         return Gate(kind, "not_judged", limit, share, message)
-    return _compared(kind, limit, share, message, f"{100 * limit:g}%")
+    return compared(kind, limit, share, message, f"{100 * limit:g}%")
 
 
 def _throttled_time(device: DeviceReport, limit: float) -> Gate:
@@ -184,9 +185,3 @@ def _cost(trace: TraceReport, device: DeviceReport, kind: str) -> int:
     if kind in FINDING_KINDS:
         return sum(each.cost_ns for each in trace.findings if (each.kind, each.device) == (kind, device.id))
     return sum(each.saving_ns for each in trace.fixes if (each.cause, each.device) == (kind, device.id))
-
-
-def _compared(kind: str, limit: float, value: float, message: str, stated: str) -> Gate:
-    if value > limit:
-        return Gate(kind, "failed", limit, value, f"{message}, over the limit of {stated}")
-    return Gate(kind, "passed", limit, value, f"{message}, within the limit of {stated}")

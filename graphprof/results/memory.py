@@ -116,5 +116,5 @@ class MemoryChart:
     held: Ints  # a row for each holder
 
 
-def device_name(device: int) -> str:
-    return "The CPU" if device == CPU else f"GPU {device}"
+def device_name(device: int, the: str = "The") -> str:
+    return f"{the} CPU" if device == CPU else f"GPU {device}"

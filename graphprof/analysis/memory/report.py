@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphprof.analysis.advice import why_no_fix
 from graphprof.analysis.base.traits import ProgramTraits
 from graphprof.analysis.diagnose import Diagnosis
 from graphprof.analysis.memory import holders
@@ -49,8 +50,8 @@ def with_memory(
             report = replace(report, fixes=(), plan=())
     elif leaks:
         grows = f"{device_name(leaks[0].device)}'s memory grows by {byte_size(leaks[0].growth_bytes or 0)} a step."
-        why_no_fix = report.why_no_fix and report.why_no_fix.replace("Nothing to fix", "Nothing to speed up")
-        report = replace(report, headline=f"{report.headline} {grows}", why_no_fix=why_no_fix)
+        why = report.why_no_fix and why_no_fix(report.main_devices, bool(report.plan), "Nothing to speed up")
+        report = replace(report, headline=f"{report.headline} {grows}", why_no_fix=why)
     return report, {usage.ledger.device: functools.partial(holders.chart, usage) for usage in usages}
 
 
