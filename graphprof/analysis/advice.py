@@ -1,6 +1,6 @@
 """Turns the planner's figures into a report's fixes, plan and what-ifs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from graphprof.analysis.plan import Planner
 from graphprof.analysis.remedies.base import Remedy, Words
 from graphprof.analysis.totals import Totals
 from graphprof.common.units import duration, percent, span_of
-from graphprof.results.advice import MIN_STEP_GAIN, Fix, PlanStep, StepModel, WhatIf
+from graphprof.results.advice import BASES, MIN_STEP_GAIN, Fix, PlanStep, StepModel, WhatIf
 from graphprof.results.busy import IN_REPLAY
 from graphprof.results.origins import NO_OP
 from graphprof.results.report import DeviceReport
@@ -32,8 +32,6 @@ MOST_UNNAMED_SHARE = 0.5
 MOSTLY = 0.5  # a part that is over this share of a saving, or of the trace, speaks for the whole
 HIT_SHARE = 0.25  # of what the worst step loses. A step that loses less has only noise, and is no recurrence
 COLLECTIVE_SHARES = 0, 0.25, 0.5, 0.75, 1
-
-_BASES = {"measured": ", with no profiler", "estimated": ", with the profiler's usual cost taken out", "traced": ""}
 
 
 class Adviser:
@@ -97,6 +95,15 @@ class Adviser:
         return StepModel(
             self.device, step.steps, step.ns, step.basis, step.replay_error, tuple(map(step.time, shorter))
         )
+
+    def basis_note(self) -> Iterator[str]:
+        """Why the predictions do not start from the step that a session timed, where they do not."""
+        step = self._step
+        if step.measured_ns and step.basis != "measured":
+            yield (
+                f"Predictions start from {duration(step.ns)} a step, {BASES[step.basis]}. The session timed "
+                f"{duration(step.measured_ns)} with no profiler, but the trace does not show where the difference lies."
+            )
 
     def with_forecast(self, report: DeviceReport) -> DeviceReport:
         if "cuda_graph" not in self._planner.remedies or not self._step.steps:
@@ -177,13 +184,13 @@ def saving_sentence(fix: Fix, condition: str, whole_ns: int, basis: str) -> str:
     before, after, about = fix.step_before_ns, fix.step_after_ns, "an estimated " if fix.estimate else ""
     if before and after is not None and fix.step_saving_ns and fix.step_after_range_ns:
         change = f"from {duration(before)} to {about}{duration(after)} ({span_of(*fix.step_after_range_ns)})"
-        return f"{condition} the step falls {change}{_BASES[basis]}."
+        return f"{condition} the step falls {change}, {BASES[basis]}."
     share = min(fix.saving_ns / max(whole_ns, 1), 1)
     text = f"{condition} this stretch takes {about}{duration(fix.saving_ns)} ({percent(share)}) less"
     if not before or after is None:
-        return f"{text}{_BASES[basis]}."
+        return f"{text}, {BASES[basis]}."
     stays = after > (1 - MIN_STEP_GAIN) * before
-    return f"{text}, and the usual step stays at {duration(before)}." if stays else f"{text}."
+    return f"{text}, and the usual step stays at {duration(before)} {BASES[basis]}." if stays else f"{text}."
 
 
 def why_no_fix(devices: Sequence[DeviceReport], has_plan: bool, all_is_well: str = "Nothing to fix") -> str:

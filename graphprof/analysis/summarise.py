@@ -65,6 +65,7 @@ def summarise(
             *shapes_note([each.diagnosis.kernels for each in mostly_seen]),
             *loop_notes(main_totals),
             *compile_notes(trace),
+            *(advisers[0].basis_note() if advisers and (fixes or plan or what_if) else ()),
         ),
         findings=list_findings(main_totals, fixes),
         devices=reports,

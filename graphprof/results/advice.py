@@ -12,6 +12,13 @@ CPU = -1  # stands for the device of a trace with no GPU work
 # A step that would fall by less than this is one that the fault does not touch.
 MIN_STEP_GAIN = 0.02
 
+# The words that follow a step's time, by StepModel.basis.
+BASES = {
+    "measured": "with no profiler",
+    "estimated": "with the profiler's usual cost taken out",
+    "traced": "as traced",
+}
+
 
 @dataclass(frozen=True)
 class Place:

@@ -1,16 +1,10 @@
 """The words for a fix's saving, a plan and a what-if, which every view shares."""
 
 from graphprof.common.units import duration, percent, span_of
-from graphprof.results.advice import Fix, WhatIf
+from graphprof.results.advice import BASES, Fix, WhatIf
 from graphprof.results.report import TraceReport
 
 CHANGES_RESULTS = "changes results"
-
-_BASES = {
-    "measured": "with no profiler",
-    "estimated": "with the profiler's usual cost taken out",
-    "traced": "as traced",
-}
 
 
 def saving(fix: Fix) -> str:
@@ -27,7 +21,7 @@ def start(trace: TraceReport) -> str:
     """`the step of 46.3 ms with no profiler`"""
     model = trace.models[0]
     gpu = f"GPU {model.device}'s" if len(trace.models) > 1 else "the"
-    return f"{gpu} {'step' if model.steps else 'stretch'} of {duration(model.step_ns)} {_BASES[model.basis]}"
+    return f"{gpu} {'step' if model.steps else 'stretch'} of {duration(model.step_ns)} {BASES[model.basis]}"
 
 
 def answer(trace: TraceReport, what_if: WhatIf) -> str:

@@ -47,7 +47,7 @@ class Step:
         self.rates = Rates(totals.diagnosis.kernels, self._traced)
         self.steps = len(self.stretch.steps)
         record = self.device.trace.record
-        self._measured_ns = record.unprofiled_step_ns if record and self.steps else None
+        self.measured_ns = record.unprofiled_step_ns if record and self.steps else None
         replayed_ns = simulate(self._traced)
         self.replay_error = replayed_ns / max(self.stretch.end - self.stretch.start, 1) - 1
         self._traced = self._paced_by_loader(self._traced, replayed_ns)
@@ -61,8 +61,8 @@ class Step:
         # A step that is given "as traced" has the trace's own figure.
         traced_ns = played_ns if self.basis == "traced" else replayed_ns
         self._scale, self._rest_ns = (whole_ns or 0) / max(traced_ns, 1), 0.0
-        if self._measured_ns and abs(played_ns / self.steps / self._measured_ns - 1) <= SAME_STEP:
-            self.basis, self._scale = "measured", self._measured_ns / played_ns
+        if self.measured_ns and abs(played_ns / self.steps / self.measured_ns - 1) <= SAME_STEP:
+            self.basis, self._scale = "measured", self.measured_ns / played_ns
         elif not self.steps:  # the rest of the window is not modelled, and its idle time is no part of these kernels
             self._scale = self.repeats
             self._rest_ns = totals.report.span_ns - self.repeats * traced_ns
@@ -135,9 +135,9 @@ class Step:
     def _fit_host(self) -> float:
         """The share of the host's time that is left: the usual one, moved as far as the measured step asks."""
         usual = self._usual_left()
-        if not self._measured_ns:
+        if not self.measured_ns:
             return usual
-        wanted = self._measured_ns * self.steps
+        wanted = self.measured_ns * self.steps
 
         def misfit(left: float) -> float:
             off = np.log(max(simulate(self._unprofiled(left)), 1) / wanted) / STEP_NOISE

@@ -1,11 +1,15 @@
 """A report says only what its trace bears out, and its figures agree with each other."""
 
+import contextlib
+import re
 from pathlib import Path
 
+import msgspec
 import pytest
 from program import Program, traced
 
 import graphprof
+from graphprof.common.record import SessionRecord
 
 SAMPLES = Path(__file__).parents[3] / "samples"
 
@@ -91,6 +95,28 @@ def test_the_optimizer_is_not_the_users_code():
 def test_a_fix_starts_from_the_step_that_the_session_timed():
     report = graphprof.analyze(SAMPLES / "slow-step.json.gz").traces[0]
     assert report.fixes[0].step_before_ns == report.session.unprofiled_step_ns
+
+
+@pytest.mark.parametrize(("timed_us", "basis"), [(2900, "with no profiler"), (2500, "as traced")])
+def test_a_timed_step_that_no_fix_starts_from_is_explained(tmp_path, timed_us, basis):
+    def step(program, _):
+        program.kernel("ampere_sgemm_128x64_nn", 3000, op="aten::mm")
+
+    report = traced(step, tmp_path, graphprof=msgspec.to_builtins(SessionRecord(unprofiled_step_ns=timed_us * 1000)))
+    assert report.fixes[0].message.endswith(f", {basis}.")
+    explained = "Predictions start from 3 ms a step, as traced. The session timed 2.5 ms with no profiler"
+    assert any(note.startswith(explained) for note in report.notes) == (basis == "as traced")
+
+
+def test_a_step_that_stays_has_its_basis_too(tmp_path):
+    def step(program, number):
+        with program.inside("graphprof::compile") if number == 3 else contextlib.nullcontext():
+            program.wait(400_000 * (number == 3))
+        for _ in range(40):
+            program.kernel("scale", 1, op="aten::mul")
+
+    message = traced(step, tmp_path).fixes[0].message
+    assert re.search(r"usual step stays at \d+ us with the profiler's usual cost taken out\.$", message)
 
 
 def test_a_window_promises_no_saving_that_the_next_step_takes_back(tmp_path):
