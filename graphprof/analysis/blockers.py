@@ -25,7 +25,7 @@ def blockers(found: DeviceDiagnosis, steps: Ints) -> tuple[Blocker, ...]:
     return tuple(_blockers(found, steps)) if len(steps) else ()
 
 
-def _launch_spans(found: DeviceDiagnosis, steps: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+def launch_spans(found: DeviceDiagnosis, steps: Ints) -> tuple[Ints, Ints, Ints, Ints]:
     """Each step's first and last kernel, and their launch times. What lies outside them need not be captured."""
     device = found.device
     kernels = np.flatnonzero(device.kernels)
@@ -46,7 +46,7 @@ def _recurring(begin: Ints, end: Ints, rows: Ints, time: Ints) -> Ints:
 def _blockers(found: DeviceDiagnosis, steps: Ints) -> Iterator[Blocker]:
     device, host = found.device, found.host.time
     work, calls, events = device.work, device.trace.calls, device.trace.host
-    first, last, begin, end = _launch_spans(found, steps)
+    first, last, begin, end = launch_spans(found, steps)
     staged = host.call_of_work[(work.direction == Direction.HOST_TO_DEVICE) & (work.pinning == Pinning.PAGEABLE)]
     staged = staged[staged >= 0]
     syncs = without(host.syncs, np.r_[staged, staged + 1])

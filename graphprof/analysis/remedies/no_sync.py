@@ -12,7 +12,7 @@ from graphprof.analysis.idle.gaps import LATENCY_NS
 from graphprof.analysis.model.graph import StepGraph
 from graphprof.analysis.model.nodes import Nodes
 from graphprof.analysis.remedies.base import Remedy, Words
-from graphprof.analysis.remedies.transfers import batch_uploads, is_bulk, waits_for
+from graphprof.analysis.remedies.transfers import batch_uploads, is_bulk
 from graphprof.common.units import count
 from graphprof.trace.model import CallRole, Direction, Ints, Mask
 
@@ -79,11 +79,11 @@ class NoSync(Remedy):
     @cached_property
     def _syncs(self) -> Ints:
         """Rows of calls. Those of large copies and of a batch's uploads belong to the remedies for copies."""
-        device, host, nodes = self.device, self.totals.diagnosis.host.time, self.nodes
+        device, host = self.device, self.totals.diagnosis.host.time
         calls, work = device.trace.calls, device.work
         if not len(host.syncs):
             return host.syncs
-        copying = host.call_of_work[is_bulk(work)]
+        copying = host.call_of_work[is_bulk(work) | batch_uploads(self.nodes)]
         following = both(copying[copying >= 0] + 1, host.syncs)
         copying = either(
             copying[copying >= 0], following[calls.start[following] - calls.end[following - 1] <= LATENCY_NS]
@@ -92,18 +92,9 @@ class NoSync(Remedy):
         syncs = syncs[self.totals.window.holds(calls.end[syncs]) & (calls.start[syncs] < work.start[-1])]
         # A download with no recorded call has already made the host wait, and would still do so without the sync.
         last = np.maximum(np.searchsorted(work.start, calls.start[syncs]) - 1, 0)
-        syncs = syncs[
+        return syncs[
             ~(blocking_downloads(work)[last] & (host.call_of_work[last] < 0) & (work.end[last] <= calls.start[syncs]))
         ]
-        if (uploading := waits_for(nodes, batch_uploads(nodes))).any() and not (
-            waits_for(nodes, self._uploads) & ~uploading
-        ).any():
-            syncs = syncs[self._copied_before(syncs) != Direction.HOST_TO_DEVICE]
-        return without(syncs, nodes.call[uploading])
-
-    @property
-    def _uploads(self) -> Mask:
-        return self.nodes.copies(Direction.HOST_TO_DEVICE)
 
     def _copied_before(self, syncs: Ints) -> Ints:
         """The direction of the copy that each call made, or that the call just before it made."""

@@ -1,6 +1,7 @@
 """Copies go through pageable memory, which is slow and blocks the host until they are done."""
 
 import re
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ from graphprof.analysis.remedies.transfers import CopyRemedy, batch_uploads, is_
 from graphprof.trace.model import Direction, Mask, Pinning, Work
 
 _TORCH_SAVE = re.compile(r"torch[/\\]serialization\.py\(\d+\): save$")
+_HOST_WAITS = "The host waits for its uploads, and so for all the work before them, and cannot run ahead. "
 _UPLOAD = """loader = torch.utils.data.DataLoader(dataset, **your_options, pin_memory=True)
 batches = (batch.to("cuda", non_blocking=True) for batch in loader)"""
 _DOWNLOAD = """on_host = torch.empty_like(result, device="cpu", pin_memory=True)  # once
@@ -22,14 +24,16 @@ class Pinned(CopyRemedy):
     name = "pinned"
 
     def reaches(self, work: Work) -> Mask:
-        chosen = is_bulk(work)
-        chosen[self.nodes.row[batch_uploads(self.nodes)]] = True
-        return chosen & (work.pinning == Pinning.PAGEABLE)
+        return (is_bulk(work) | self._batches) & (work.pinning == Pinning.PAGEABLE)
+
+    @cached_property
+    def _batches(self) -> Mask:
+        return batch_uploads(self.nodes)
 
     @cached_property
     def _waits(self) -> Mask:
         """The host needs what it downloads, so only the waits for uploads go."""
-        return waits_for(self.nodes, batch_uploads(self.nodes))
+        return waits_for(self.nodes, self.nodes.is_work & self.nodes.of_work(self._batches))
 
     def why_not(self) -> str | None:
         return None if len(self.rows) else "no batch or large tensor is copied through pageable memory"
@@ -59,7 +63,8 @@ class Pinned(CopyRemedy):
         work, rows = self.device.work, self.main_rows
         if work.direction[rows[0]] == Direction.HOST_TO_DEVICE:
             advice = "Pin the batch, and upload it without blocking. Do not write to it until the copy is done."
-            return self.words_with(advice, "Pinned,", self.for_torch(_UPLOAD))
+            words = self.words_with(advice, "Pinned,", self.for_torch(_UPLOAD))
+            return replace(words, problem=_HOST_WAITS * bool(self._waits.any()) + words.problem)
         call = self.device.calls_of(rows[[np.argmax((work.end - work.start)[rows])]])
         _, stacks = self.device.origins.stacks(call[call >= 0])
         if any(_TORCH_SAVE.search(frame) for stack in stacks for frame in stack):

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from graphprof.analysis import places
+from graphprof.analysis.blockers import launch_spans
 from graphprof.analysis.idle.gaps import LATENCY_NS
 from graphprof.analysis.model.nodes import Nodes
 from graphprof.analysis.remedies.base import Remedy, Words, longest
@@ -33,9 +34,18 @@ def waits_for(nodes: Nodes, copies: Mask) -> Mask:
 
 
 def batch_uploads(nodes: Nodes) -> Mask:
-    """Large uploads, and any before a step's first kernel. A small one inside it is of a constant or an index."""
-    is_large = nodes.of_work(is_bulk(nodes.device.work))
-    return nodes.copies(Direction.HOST_TO_DEVICE) & (is_large | (~nodes.is_mid_step & bool(len(nodes.stretch.steps))))
+    """A mask of the device's work: large uploads, and any before a step's first kernel.
+
+    A small one inside a step is of a constant or an index.
+    """
+    device, steps = nodes.device, nodes.totals.diagnosis.steps
+    uploads = device.work.direction == Direction.HOST_TO_DEVICE
+    found = uploads & is_bulk(device.work)
+    if len(nodes.stretch.steps):
+        rows = np.flatnonzero(uploads & (device.work.start >= steps.start[0]))
+        mid_step = Intervals.union(*launch_spans(nodes.totals.diagnosis, np.arange(len(steps)))[2:])
+        found[rows] |= ~mid_step.holds(device.launch_bounds(rows).latest)
+    return found
 
 
 class CopyRemedy(Remedy):
@@ -88,7 +98,7 @@ class CopyRemedy(Remedy):
         rate = f" ({megabytes} MB at {moved / max(took.sum(), 1):.3g} GB/s)" if moved else ""
         origin = f", from {found}" if (device.origins_of(rows).op >= 0).all() else ""
         time = self.alone & device.time_of(rows)
-        problem = f"For {duration(time.total)} the GPU only copied: {copies}{memory}{rate}{origin}."
+        problem = f"For {duration(time.total)} in all the GPU only copied: {copies}{memory}{rate}{origin}."
         example = longest(
             time if len(time) else device.time_of(rows) | Intervals.union(work.start[rows], work.start[rows] + 1)
         )

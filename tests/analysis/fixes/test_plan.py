@@ -128,6 +128,28 @@ def test_the_upload_of_an_index_is_called_that(tmp_path):
     assert fix.advice.startswith("It uploads a small tensor from the CPU")
 
 
+def test_the_uploads_of_every_step_are_counted_and_the_hosts_wait_for_them_is_named():
+    fix = next(fix for fix in report("gpt-train-tuned").traces[0].fixes if fix.remedy == "pinned")
+    assert fix.message.startswith("The host waits for its uploads")
+    assert "in all the GPU only copied: 6 uploads with pageable memory (0.393 MB" in fix.message
+
+
+def test_a_batchs_upload_is_no_sync_in_any_step(tmp_path):
+    def step(program, _):
+        for op in "aten::to", "aten::index":
+            with program.inside(op, "cpu_op"):
+                program.call("cudaMemcpyAsync")
+                program.work("Memcpy HtoD (Pageable -> Device)", 2, cat="gpu_memcpy")
+                program.sync()
+            for _ in range(60):
+                program.wait(20)
+                program.kernel("scale", 3, op="aten::mul")
+            program.kernel("gemm", 2000, op="aten::mm")
+
+    fix = next(fix for fix in traced(step, tmp_path, steps=12).fixes if fix.remedy == "no_sync")
+    assert fix.message.startswith("aten::index keeps the host from running ahead (12 waits")
+
+
 def test_the_command_answers_what_if(capsys):
     path = str(TRACES / "llama-prefill.json.gz")
     assert main(["analyze", path, "--what-if", "bf16, compile"]) == 0
