@@ -39,7 +39,7 @@ class CpuOpRemedy(HostRemedy):
 
     @property
     def wait(self) -> str:
-        return duration(int(np.sum(self._ops[1][self.found.chosen])))
+        return f"{duration(int(np.sum(self._ops[1][self.found.chosen])))} in all"
 
     @property
     def them(self) -> str:

@@ -160,7 +160,7 @@ class LongerGraph(CudaGraph):
         (waited, late, _), report = self._late, self.totals.report
         # A replay's kernels share its correlation id, and all of them are one launch.
         launches = len(np.unique(self.device.work.correlation[late]))
-        times = f"it waited {count(launches, 'time')}, {duration(waited.total / launches)} on average"
+        times = f"it waited {count(launches, 'time')} in all, {duration(waited.total / launches)} on average"
         problem = f"The GPU runs out of work between graph replays: {times}."
         advice = "Put more work into each graph, such as several steps, or cut the host's code between replays."
         if report.graphs.coverage < ALL_GRAPHED:

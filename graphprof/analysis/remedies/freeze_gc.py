@@ -34,5 +34,5 @@ class FreezeGc(HostRemedy):
             )
         collections = self.totals.window.clip(self.time)
         times = int(np.count_nonzero(waited.within(collections.start, collections.end)))
-        problem = f"The GPU waited {duration(waited.total)} for {where} ({count(times, 'time')})."
+        problem = f"The GPU waited {duration(waited.total)} in all for {where} ({count(times, 'time')})."
         return Words(where, problem, advice, longest(waited), code=code, place=place)

@@ -38,7 +38,7 @@ class KeepMemory(HostRemedy):
             if freeing:
                 advice += " Memory is also given back, which undoes a warm-up: remove any empty_cache() between steps."
         problem = (
-            f"The GPU waited {duration(self.waited.total)} while the host was in the driver's allocator "
+            f"The GPU waited {duration(self.waited.total)} in all while the host was in the driver's allocator "
             f"({count(len(rows), 'call')}, mostly {costliest}{f', from {found}' if found.first != costliest else ''})."
         )
         return Words(found.first, problem, advice, longest(self.waited), "Without them", place=found.place)

@@ -33,7 +33,7 @@ class NoGraphBreak(Remedy):
 
     def words(self) -> Words:
         breaks = self._regions.breaks(self.totals.window.time)
-        problem = f"The host spent {duration(self._time.total)} leaving compiled code and entering it again"
+        problem = f"The host spent {duration(self._time.total)} in all leaving compiled code and entering it again"
         if breaks and breaks[0].reason:
             where = f"the graph break at {breaks[0].where}"
             problem += f", at {count(len(breaks), 'graph break')} such as {breaks[0].where}: {breaks[0].reason}"

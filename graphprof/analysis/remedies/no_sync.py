@@ -144,7 +144,7 @@ class NoSync(Remedy):
         return Words(
             where=found.first,
             problem=f"{found} {found.verb('keeps', 'keep')} the host from running ahead "
-            f"({count(waits, 'wait')} for the GPU).",
+            f"({count(waits, 'wait')} for the GPU in all).",
             advice=advice + self.traits.how_to_see_the_code,
             example=(int(calls.start[syncs[worst]]), int(calls.end[syncs[worst]] + idle[worst])),
             condition="Without it" if len(found.names) == 1 and found.chosen.all() else "With no such wait",

@@ -98,7 +98,8 @@ def _step(step: PlanStep) -> str:
 
 def _findings(title: str, findings: Sequence[Finding], verbose: bool) -> Iterator[str]:
     items = [
-        f"**{duration(each.cost_ns) if each.cost_ns else 'Cost unknown'}.** {prose(each.message)} {prose(each.advice)}"
+        f"**{f'{duration(each.cost_ns)} in all' if each.cost_ns else 'Cost unknown'}.** "
+        f"{prose(each.message)} {prose(each.advice)}"
         for each in findings
     ]
     yield from (f"**{title}**", bullets(items, None if verbose else FINDINGS)) if items else ()

@@ -39,7 +39,7 @@ def advice(trace: TraceReport, verbose: bool, room: int) -> Iterator[RenderableT
 def _mention(item: Fix | Finding) -> str:
     if isinstance(item, Fix):
         return f"{item.title} saves {words.saving(item)}"
-    return f"{item.kind} costs {duration(item.cost_ns)}"
+    return f"{item.kind} costs {duration(item.cost_ns)} in all"
 
 
 def _fix(trace: TraceReport, fix: Fix, verbose: bool) -> Text:

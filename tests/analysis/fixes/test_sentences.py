@@ -119,6 +119,12 @@ def test_a_step_that_stays_has_its_basis_too(tmp_path):
     assert re.search(r"usual step stays at \d+ us with the profiler's usual cost taken out\.$", message)
 
 
+def test_a_figure_for_the_whole_trace_says_so_beside_those_for_a_step():
+    report = text("slow-step")
+    assert "(144 waits for the GPU in all)" in report
+    assert re.search(r"Also: compile saves \S+ ms a step, throttle costs \S+ us in all", report)
+
+
 def test_a_window_promises_no_saving_that_the_next_step_takes_back(tmp_path):
     def step(program, _):
         program.kernel("ampere_sgemm_128x64_nn", 3000, op="aten::mm")
