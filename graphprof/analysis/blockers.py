@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from graphprof.analysis import places
+from graphprof.analysis import libraries, places
 from graphprof.analysis.base import names
 from graphprof.analysis.base.hashing import mix
 from graphprof.analysis.base.rows import without
@@ -58,7 +59,9 @@ def _blockers(found: DeviceDiagnosis, steps: Ints) -> Iterator[Blocker]:
         ("allocator", frees, "It gives memory back to the driver, which a capture forbids."),
     ):
         if len(rows := _recurring(begin, end, rows, calls.start)):
-            yield from _listed(cause, places.of_calls(device, rows, np.ones(len(rows))), message)
+            at = places.of_calls(device, rows, np.ones(len(rows)))
+            for number, blocker in enumerate(_listed(cause, at, message)):
+                yield replace(blocker, inside=libraries.frame_of(device, rows[at.index == number]))
     # A replay does not need the framework's machinery, or an op that is slow only by chance.
     long_ops = host.cpu_ops[events.end[host.cpu_ops] - events.start[host.cpu_ops] >= LONG_PAUSE_NS]
     long_ops = long_ops[names.matching(device.trace.names, events.name[long_ops], names.TENSOR_OP)]

@@ -31,10 +31,15 @@ _INSTANCE = re.compile(r"_\d+$")  # torch numbers the modules of one class: Line
 
 @bundle
 class Places:
-    chosen: Mask  # the items that the fix covers
+    index: Ints  # each item's place in `names`, or beyond their end
     names: Sequence[str]  # costliest first
     costs: Sequence[float]
     place: Place  # the first, in parts
+
+    @property
+    def chosen(self) -> Mask:
+        """The items that the fix covers."""
+        return self.index < len(self.names)
 
     @property
     def first(self) -> str:
@@ -57,6 +62,7 @@ def choose(index: Ints, names: Sequence[str], costs: Ints | Floats, origins: Ori
     distinct, place = np.unique(names, return_inverse=True)
     cost = np.bincount(place[index], costs, len(distinct))
     order = np.argsort(-cost, kind="stable")
+    rank = np.argsort(order)
     needed = int(np.searchsorted(np.cumsum(cost[order]), ENOUGH * cost.sum())) + 1
     # Whoever has more places than can be named must fix the habit, and then fixes all of them.
     order = order[:needed] if needed <= NAMED_PLACES else order
@@ -64,7 +70,7 @@ def choose(index: Ints, names: Sequence[str], costs: Ints | Floats, origins: Ori
     source = _SOURCE_LINE.fullmatch(origins.name(origins.line[first]) or "")
     file, line, function = (source[1], int(source[2]), source[3]) if source else (None, None, None)
     parts = Place(file, line, function, origins.name(origins.module[first]), origins.name(what[first]))
-    return Places(np.isin(place[index], order), distinct[order].tolist(), cost[order].tolist(), parts)
+    return Places(rank[place[index]], distinct[order].tolist(), cost[order].tolist(), parts)
 
 
 def _choose_among(origins: Origins, what: Ints, costs: Ints | Floats) -> Places:
@@ -123,7 +129,7 @@ def of_stretches(device: Device, host: HostTime, time: Intervals, costs: Ints) -
     calls = device.trace.calls
     feeding = host.calls(*GPU_CALLS)
     if not len(feeding):
-        return Places(np.ones(len(time), bool), ["between launches"], [float(costs.sum())], Place())
+        return Places(np.zeros(len(time), np.int64), ["between launches"], [float(costs.sum())], Place())
     place = np.searchsorted(calls.start[feeding], time.start)
     before, after = feeding[np.maximum(place - 1, 0)], feeding[np.minimum(place, len(feeding) - 1)]
     # Either thread may hold the code: backward runs on a thread of its own, which has no frames.

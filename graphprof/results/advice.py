@@ -159,6 +159,7 @@ class Blocker:
     where: str
     count: int
     message: str
+    inside: str | None = None  # the frame of a library that does it, where the program only calls that library
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from graphprof.analysis import places
+from graphprof.analysis import libraries, places
 from graphprof.analysis.blockers import blockers
 from graphprof.analysis.graphs.coverage import MOSTLY_GRAPHED
 from graphprof.analysis.model.build import START_LATENCY_NS
@@ -175,5 +175,9 @@ class LongerGraph(CudaGraph):
 
 def _in_the_way(found: tuple[Blocker, ...]) -> str:
     others = [each for each in found if each.cause != "optimizer"]
-    first = f" First remove what blocks a capture: {others[0].where}." if others else ""
+    first = ""
+    if others:
+        inside = others[0].inside
+        first = f" First remove what blocks a capture: {others[0].where}{f', inside {inside}' if inside else ''}."
+        first += " Make the distributions with validate_args=False." * libraries.validates(inside)
     return first + (" Make the optimizer with capturable=True." if len(others) < len(found) else "")

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from graphprof.analysis import places
+from graphprof.analysis import libraries, places
 from graphprof.analysis.base.launches import blocking_downloads
 from graphprof.analysis.base.rows import both, either, without
 from graphprof.analysis.idle.gaps import LATENCY_NS
@@ -62,6 +62,9 @@ _PIECEMEAL = (
     "values = torch.stack(pieces).cpu()  # or tensor.tolist(), for a loop over its elements",
 )
 _ANY = ("Unless the host needs the result at once, remove the wait, or launch the next work before it.", None)
+# Advice where the stacks show that a library waits.
+_VALIDATED = "torch.distributions waits to check its arguments: pass validate_args=False once the program works."
+_IN_LIBRARY = "A library waits, in {}. Look there for an option or an argument that avoids it, or patch it."
 
 
 def without_reads(nodes: Nodes, graph: StepGraph, waits: Mask) -> StepGraph:
@@ -137,7 +140,7 @@ class NoSync(Remedy):
         idle = self.totals.host_idle["sync"].within(calls.start[syncs], np.r_[calls.start[syncs[1:]], device.end]) + 1
         found = places.of_calls(device, syncs, (np.bincount(burst, idle) / np.bincount(burst))[burst])
         worst = int(np.argmax(idle * found.chosen))
-        advice, code = self._advice(found, syncs[[worst]])
+        advice, code = self._advice(found, idle)
         chosen = syncs[found.chosen]
         last = without(chosen, chosen[calls.role[chosen] == CallRole.SYNC] - 1)  # a copy and its sync are one wait
         waits = len(np.unique(np.searchsorted(device.work.start, calls.end[last])))
@@ -152,7 +155,21 @@ class NoSync(Remedy):
             place=found.place,
         )
 
-    def _advice(self, found: places.Places, worst: Ints) -> tuple[str, str | None]:
+    def _advice(self, found: places.Places, idle: Ints) -> tuple[str, str | None]:
+        """For the costliest of the program's own places, and for those whose wait is a library's."""
+        named = range(min(len(found.names), places.NAMED_PLACES))
+        frames = [libraries.frame_of(self.device, self._syncs[found.index == number]) for number in named]
+        parts: list[tuple[str, str | None]] = []
+        if None in frames:
+            own = frames.index(None)
+            parts.append(self._own_advice(found.names[own], self._syncs[[np.argmax(idle * (found.index == own))]]))
+        if any(map(libraries.validates, frames)):
+            parts.append((_VALIDATED, VALIDATION[1]))
+        if others := dict.fromkeys(frame for frame in frames if frame and not libraries.validates(frame)):
+            parts.append((_IN_LIBRARY.format(" and ".join(others)), None))
+        return " ".join(advice for advice, _ in parts), "\n".join(code for _, code in parts if code) or None
+
+    def _own_advice(self, where: str, worst: Ints) -> tuple[str, str | None]:
         direction = self._copied_before(worst)[0]
         if direction == Direction.HOST_TO_DEVICE:
             return _UPLOAD
@@ -160,13 +177,12 @@ class NoSync(Remedy):
             self.nodes.copies(Direction.DEVICE_TO_HOST)
         ):
             return _PIECEMEAL
-        if found.first.startswith(_READS):
+        if where.startswith(_READS):
             checks = np.flatnonzero(self.nodes.of_op(_CHECK))
             is_check = (
-                found.first.startswith("aten::is_nonzero")
-                and self._waits[np.minimum(checks + 2, len(self.nodes) - 1)].any()
+                where.startswith("aten::is_nonzero") and self._waits[np.minimum(checks + 2, len(self.nodes) - 1)].any()
             )
             return VALIDATION if is_check else READ
-        if found.first.startswith(_SIZED_BY_DATA):
+        if where.startswith(_SIZED_BY_DATA):
             return _MASK
         return _DOWNLOAD if direction == Direction.DEVICE_TO_HOST else _ANY

@@ -9,10 +9,12 @@ from program import Program, traced
 from shaped_program import FLOAT, ShapedProgram
 
 import graphprof
+from graphprof.analysis.remedies import no_sync
 from graphprof.analysis.remedies.registry import NAMES
 from graphprof.cli.main import main
 
 TRACES = Path(__file__).parents[2] / "traces" / "programs"
+CHECKS = "torch/distributions/distribution.py"
 SIMT, TF32 = "cutlass_80_simt_sgemm_256x128_8x4_nt_align1", "sm90_xmma_gemm_f32f32_tf32f32_f32_tn_n"
 
 
@@ -90,6 +92,36 @@ def test_a_blocker_is_placed_in_the_users_code(tmp_path):
     assert [each.where for each in traced(step, tmp_path).devices[0].graphs.blockers] == [
         "aten::item at train.py:12 (act)"
     ]
+
+
+@pytest.mark.parametrize(
+    ("frame", "inside", "advice", "code"),
+    [
+        ("transformers/masks.py(5): mask", "transformers/masks.py:5 (mask)", "in transformers/masks.py:5 (mask)", None),
+        ("/env/site-packages/torch/amp/scaler.py(9): step", "torch/amp/scaler.py:9 (step)", "A library waits", None),
+        (f"{CHECKS}(46): __init__", f"{CHECKS}:46 (__init__)", "validate_args=False", no_sync.VALIDATION[1]),
+        ("torch/_tensor.py(900): __format__", None, "Keep the value on the GPU", no_sync.READ[1]),
+    ],
+)
+def test_a_librarys_wait_gets_advice_that_its_user_can_follow(tmp_path, frame, inside, advice, code):
+    def step(program, _):
+        program.kernel("gemm", 500, op="aten::mm")
+        with (
+            program.inside("lightning/loop.py(3): fit", "python_function"),
+            program.inside("train.py(12): act", "python_function"),
+            program.inside(frame, "python_function"),
+            program.inside("aten::item", "cpu_op"),
+        ):
+            program.sync()
+        for _ in range(200):
+            program.kernel("scale", 1, op="aten::mul")
+
+    trace = traced(step, tmp_path)
+    fixes = {fix.remedy: fix for fix in trace.fixes}
+    assert advice in fixes["no_sync"].advice and fixes["no_sync"].code == code
+    assert [each.inside for each in trace.devices[0].graphs.blockers] == [inside]
+    assert f"train.py:12 (act){f', inside {inside}' if inside else ''}." in fixes["cuda_graph"].advice
+    assert ("validate_args=False" in fixes["cuda_graph"].advice) == frame.startswith(CHECKS)
 
 
 def test_cudnns_use_of_tf32_says_nothing_of_other_products(tmp_path):
