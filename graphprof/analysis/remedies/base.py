@@ -128,9 +128,11 @@ class KernelRemedy(Remedy):
         return f"{origins.text[origins.op[0]]} on {shapes} {around}".strip()
 
     def rate(self, node: int) -> str:
-        """`, at 96 TFLOP/s`, or nothing."""
-        tflops = self.step.graph.flops[node] / max(self.step.graph.length[node], 1) / 1000
-        return "" if np.isnan(tflops) else f", at {rate(tflops)} TFLOP/s"
+        """`, at 96 TFLOP/s` for all calls of this op and shapes, as in the table of shapes; or nothing."""
+        kernels, took = self.nodes.kernels, self.totals.window.durations
+        signature, tflops = kernels.signatures[0], kernels.rates.tflops
+        rows = (signature == signature[self.nodes.row[node]]) & ~np.isnan(tflops) & (took > 0)
+        return f", at {rate(float(np.average(tflops[rows], weights=took[rows])))} TFLOP/s" if rows.any() else ""
 
     def words_at(self, node: int, problem: str, advice: str, condition: str, code: str | None) -> Words:
         work, row = self.device.work, self.nodes.row[node]

@@ -67,6 +67,12 @@ def test_what_is_done_is_not_advised_again(program, applied):
     assert not {each.remedy for each in (*trace.fixes, *trace.plan)} & set(applied.split(","))
 
 
+def test_a_fix_gives_an_op_the_rate_that_the_table_does():
+    """Two streams overlap here, so the calls' own rates differ widely."""
+    (trace,) = report("two-towers").traces
+    assert f", at {trace.devices[0].shapes[0].tflops:.1f} TFLOP/s." in trace.fixes[0].message
+
+
 def test_the_forecast_is_the_graphs_fix():
     (trace,) = report("policy-update").traces
     assert trace.devices[0].graphs.forecast_step_ns == trace.fixes[0].step_after_ns
