@@ -9,8 +9,9 @@ from graphprof.analysis.model.step import Step
 from graphprof.analysis.remedies.base import Remedy
 from graphprof.analysis.remedies.registry import REMEDIES
 
-# A remedy is left out of the plan if the others come this close without it, since each is work and a risk.
-MIN_PLAN_GAIN = 0.05
+# Remedies are left out while the rest come this close to all of them together, since each is work and a risk. A limit
+# for each step would lose the small gains that add up.
+PLAN_SLACK = 0.05
 # A remedy that changes results goes first only if it gains this many times more than one that does not.
 SAFE_FIRST = 1.05
 
@@ -47,7 +48,7 @@ class Planner:
             chosen, key=lambda name: (name == first, not self.remedies[name].changes_results, -self.time([name]))
         ):
             rest = [each for each in chosen if each != name]
-            if self.time(rest) <= (1 + MIN_PLAN_GAIN) * best:
+            if self.time(rest) <= (1 + PLAN_SLACK) * best:
                 chosen, best = rest, min(best, self.time(rest))
         ordered = [first] if first in chosen else []
         while left := [name for name in chosen if name not in ordered]:

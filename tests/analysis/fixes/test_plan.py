@@ -1,6 +1,7 @@
 """Fixes, plans and what-ifs for ordinary programs, against the steps that were measured with each remedy."""
 
 import functools
+import itertools
 import json
 from pathlib import Path
 
@@ -51,6 +52,14 @@ def test_a_plan_has_what_gains_only_together():
     assert [step.changes_results for step in trace.plan[:2]] == [True, False]
     (whole,) = report("nerf-train", ",".join(step.remedy for step in reversed(trace.plan))).traces[0].what_if
     assert whole.step_ns == times[-1]
+
+
+@pytest.mark.parametrize("program", ["nerf-train", "two-towers"])
+def test_a_plan_comes_within_five_per_cent_of_all_remedies_though_a_step_may_gain_less(program):
+    (trace,) = report(program, ",".join(NAMES)).traces
+    times = [step.step_after_ns for step in trace.plan]
+    assert times[-1] <= 1.05 * trace.what_if[0].step_ns
+    assert any(after > 0.95 * before for before, after in itertools.pairwise(times))
 
 
 @pytest.mark.parametrize(
