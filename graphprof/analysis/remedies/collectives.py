@@ -45,8 +45,8 @@ class CommRemedy(Remedy):
         found = places.of_work(self.device, rows, self.exposed.within(work.start[rows], work.end[rows]), by_op=by_op)
         what = "sends and receives" if self.between_two else "collectives"
         problem = (
-            f"For {duration(self.exposed.total)} in all only {what} ran, moving data or waiting for other ranks, most of all "
-            f"in {found.first}."
+            f"For {duration(self.exposed.total)} in all only {what} ran, moving data or waiting for other ranks, "
+            f"most of all in {found.first}."
         )
         return Words(found.first, problem, advice + WITH_ALL_RANKS, longest(self.exposed), condition, place=found.place)
 

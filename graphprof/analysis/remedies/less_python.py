@@ -43,7 +43,8 @@ class LessPython(HostRemedy):
         else:
             advice = "Make that code cheaper, or move it to a thread or process that launches nothing."
             advice += self.traits.how_to_see_the_code
-        problem = f"The GPU waited {duration(waited.total)} in all for {code} {found}{_library_call(self.totals, *longest(waited))}."
+        call = _library_call(self.totals, *longest(waited))
+        problem = f"The GPU waited {duration(waited.total)} in all for {code} {found}{call}."
         return Words(f"{code} {found.first}", problem, advice, longest(waited), place=found.place)
 
 

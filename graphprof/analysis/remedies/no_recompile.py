@@ -31,6 +31,6 @@ class NoRecompile(HostRemedy):
             )
         else:
             advice = "Run a few steps before recording, and keep the compiler's cache between runs."
-        problem = f"The GPU waited {duration(waited.total)} in all while the host compiled or autotuned{during} {around.first}"
-        where = f"compiling{during} {around.first}".strip()
-        return Words(where, f"{problem.strip()}.", advice, longest(waited), place=around.place)
+        problem = f"The GPU waited {duration(waited.total)} in all while the host compiled or autotuned"
+        at = f"{during} {around.first}".rstrip()
+        return Words(f"compiling{at}", f"{problem}{at}.", advice, longest(waited), place=around.place)
