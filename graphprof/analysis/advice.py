@@ -160,6 +160,8 @@ class Adviser:
         message = f"{words.problem} {saving_sentence(fix, words.condition, whole_ns, step.basis)}"
         if fix.step_saving_ns and is_mostly_elsewhere:
             message += f" Most of the {duration(saving)} saved in all lies outside the usual steps."
+        if setter := self._planner.new_pace_setter(remedy.name):
+            message += f" Then {setter} set the pace."
         return replace(fix, message=message)
 
     def _lost_elsewhere(self, remedy: Remedy) -> tuple[float, int]:

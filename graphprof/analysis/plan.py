@@ -39,6 +39,11 @@ class Planner:
     def time_range(self, names: Iterable[str]) -> tuple[int, int]:
         return self.step.time_range(self._graph(self._in_order(names)))
 
+    def new_pace_setter(self, name: str) -> str | None:
+        """What this remedy's gain stops at, if that is no kernel and did not set the pace before."""
+        after = self.step.pace_setter(self._graph((name,)))
+        return after if after and after != self.step.pace_setter(self.step.graph) else None
+
     def plan(self, first: str | None = None) -> list[str]:
         """The smallest set that gains nearly all there is, with the remedy that gains most at each point next."""
         chosen = [name for name in self.remedies if self._changes_something(name)]

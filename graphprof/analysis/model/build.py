@@ -24,7 +24,7 @@ START_LATENCY_NS = 8 * US  # from the start of a launch call to its kernel's, on
 PROMPT_NS = 50 * US
 FAR_AHEAD = 100  # launches. The driver's queue holds about a thousand
 
-_OFF_THE_CORES = (Direction.HOST_TO_DEVICE, Direction.DEVICE_TO_HOST, Direction.PEER)
+OFF_THE_CORES = (Direction.HOST_TO_DEVICE, Direction.DEVICE_TO_HOST, Direction.PEER)
 
 
 def build(totals: Totals, stretch: Stretch) -> tuple[Nodes, StepGraph]:
@@ -89,7 +89,7 @@ def _gpu_work(totals: Totals, stretch: Stretch) -> tuple[Launched, Floats]:
     stream, start, end = (
         column[rows].astype(np.int64) for column in (device.work.stream, device.work.start, device.work.end)
     )
-    computes = ~device.collectives[rows] & ~np.isin(device.work.direction[rows], _OFF_THE_CORES)
+    computes = ~device.collectives[rows] & ~np.isin(device.work.direction[rows], OFF_THE_CORES)
     # The trace shows no edges inside a replay, so its branches are played in turn, on the stream of its first node.
     replayed, call = device.own(device.origins.replayed)[rows], device.work.correlation[rows]
     is_own = ~(replayed & np.r_[False, replayed[:-1] & (call[1:] == call[:-1])])

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphprof.analysis.findings.dataloader import has_workers
 from graphprof.analysis.model import stretch
-from graphprof.analysis.model.build import PROMPT_NS, build
+from graphprof.analysis.model.build import OFF_THE_CORES, PROMPT_NS, build
 from graphprof.analysis.model.graph import StepGraph
 from graphprof.analysis.model.rates import Rates, gaps_in_a_graph
 from graphprof.analysis.model.simulate import simulate
@@ -33,6 +33,7 @@ WORKER_BOUND_SHARE = 0.1
 LONGEST_LAUNCH = 4  # times the median. A longer time before a launch is that of the loop around the step
 # Python that makes a call at least this often spends much of its time in the profiler. A bare loop is not slowed.
 SLOWEST_FRAME_NS = 10 * US
+FULL_SHARE = 0.95  # of the step. The rest of a stream that is always busy is the gaps in its work
 
 Basis = Literal["measured", "estimated", "traced"]
 
@@ -87,6 +88,18 @@ class Step:
             for sign in (-1, 1)
         )
         return round(self.time(low) * (1 - STEP_NOISE)), round(self.time(high) * (1 + STEP_NOISE))
+
+    def pace_setter(self, graph: StepGraph) -> str | None:
+        """What leaves faster kernels nothing to gain, by filling a stream for all of the step."""
+        for name, nodes in (
+            ("copies", self.nodes.copies(*OFF_THE_CORES)),
+            ("collectives", self.nodes.of_class("collective")),
+        ):
+            if nodes.any() and np.bincount(graph.lane[nodes], graph.length[nodes]).max() >= FULL_SHARE * simulate(
+                graph
+            ):
+                return name
+        return None
 
     def confined(self, before: StepGraph, after: StepGraph) -> StepGraph:
         """A rewrite, kept to the window. One in several pieces has other work between them, which stays as it is."""

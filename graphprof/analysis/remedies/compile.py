@@ -90,8 +90,10 @@ class Compile(KernelRemedy):
         if len(members):
             firsts = np.flatnonzero(np.diff(chain, prepend=-1))
             length, launches = np.zeros(len(graph)), np.zeros(len(graph))
-            length[members[firsts]] = self._fused_ns(graph.length[members], members, firsts)
-            launches[members[firsts]] = np.ceil(np.bincount(chain) / KERNELS_FUSED)
+            kernels = launches[members[firsts]] = np.ceil(np.bincount(chain) / KERNELS_FUSED)
+            shortest = np.minimum.reduceat(scaled(graph.length[members], 0), firsts)  # however little a kernel does
+            fused = self._fused_ns(graph.length[members], members, firsts)
+            length[members[firsts]] = np.maximum(fused, kernels * shortest)
             graph = graph.estimated(
                 members, length, launches=launches, dispatch=launches * FUSED_LAUNCH * launch_ns * eager
             )

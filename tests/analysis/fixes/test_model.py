@@ -1,13 +1,16 @@
 """The model of the step, held against an imagined program that is really run again with the change made."""
 
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from program import Program, traced
-from shaped_program import FLOAT, ShapedProgram
+from shaped_program import FLOAT, ShapedProgram, pointwise
 
 import graphprof
 from graphprof.analysis.model import step as model
+from graphprof.analysis.remedies.compile import KERNELS_FUSED
 from graphprof.analysis.remedies.registry import NAMES
 
 STEPS = 5
@@ -81,8 +84,27 @@ def test_a_saving_stops_at_what_another_stream_takes(tmp_path, sent_us, after_us
         with program.inside(f"ProfilerStep#{number}"):
             program.kernel("ncclSend", sent_us, stream=9)
             program.mm(SIMT, 2700, dtype=FLOAT).sync()
-    (answer,) = graphprof.analyze(program.save(tmp_path / "t.json"), what_if="tf32").traces[0].what_if
-    assert answer.step_ns == pytest.approx(after_us * 1000, rel=0.05)
+    (trace,) = graphprof.analyze(program.save(tmp_path / "t.json"), what_if="tf32").traces
+    assert trace.what_if[0].step_ns == pytest.approx(after_us * 1000, rel=0.05)
+    assert trace.fixes[0].message.endswith("Then collectives set the pace.") == (sent_us == after_us)
+
+
+def test_a_fix_says_that_uploads_on_another_stream_then_set_the_pace(tmp_path):
+    program = ShapedProgram()
+    for number in range(STEPS):
+        with program.inside(f"ProfilerStep#{number}"):
+            program.call("cudaMemcpyAsync")
+            program.work("Memcpy HtoD (Pinned -> Device)", 2000, stream=9, cat="gpu_memcpy")
+            program.mm(SIMT, 2700, dtype=FLOAT).sync()
+    assert program.fixes(tmp_path)["tf32"].message.endswith("Then copies set the pace.")
+
+
+def test_each_kernel_that_is_left_of_a_long_chain_takes_time(tmp_path):
+    program = ShapedProgram()
+    for functor in random.Random(0).choices(["AddFunctor", "MulFunctor", "ReluFunctor"], k=1200):
+        program.op("aten::add", None, (pointwise(functor), 1))
+    (answer,) = graphprof.analyze(program.save(tmp_path / "t.json"), what_if="compile,cuda_graph").traces[0].what_if
+    assert answer.step_ns >= 1200 / KERNELS_FUSED * 1000
 
 
 @pytest.mark.slow
