@@ -7,7 +7,7 @@ import numpy as np
 
 from graphprof.analysis import libraries, places
 from graphprof.analysis.base.launches import blocking_downloads
-from graphprof.analysis.base.rows import both, either, without
+from graphprof.analysis.base.rows import without
 from graphprof.analysis.idle.gaps import LATENCY_NS
 from graphprof.analysis.model.graph import StepGraph
 from graphprof.analysis.model.nodes import Nodes
@@ -86,12 +86,11 @@ class NoSync(Remedy):
         calls, work = device.trace.calls, device.work
         if not len(host.syncs):
             return host.syncs
-        copying = host.call_of_work[is_bulk(work) | batch_uploads(self.nodes)]
-        following = both(copying[copying >= 0] + 1, host.syncs)
-        copying = either(
-            copying[copying >= 0], following[calls.start[following] - calls.end[following - 1] <= LATENCY_NS]
-        )
-        syncs = without(without(host.syncs, copying), host.drains)
+        launching = np.sort(np.r_[-1, host.call_of_work])
+        before = launching[np.searchsorted(launching, host.syncs, "right") - 1]
+        copied = (before >= 0) & np.isin(before, host.call_of_work[is_bulk(work) | batch_uploads(self.nodes)])
+        copied &= calls.start[host.syncs] - calls.end[before] <= LATENCY_NS
+        syncs = without(host.syncs[~copied], host.drains)
         syncs = syncs[self.totals.window.holds(calls.end[syncs]) & (calls.start[syncs] < work.start[-1])]
         # A download with no recorded call has already made the host wait, and would still do so without the sync.
         last = np.maximum(np.searchsorted(work.start, calls.start[syncs]) - 1, 0)

@@ -188,10 +188,12 @@ def test_a_batchs_upload_is_no_sync_in_any_step(tmp_path):
                 program.call("cudaMemcpyAsync")
                 program.work("Memcpy HtoD (Pageable -> Device)", 2, cat="gpu_memcpy")
                 program.sync()
+                program.sync()  # as llama.cpp does
             for _ in range(60):
                 program.wait(20)
                 program.kernel("scale", 3, op="aten::mul")
-            program.kernel("gemm", 2000, op="aten::mm")
+            if op == "aten::to":
+                program.kernel("gemm", 2000, op="aten::mm")
 
     fix = next(fix for fix in traced(step, tmp_path, steps=12).fixes if fix.remedy == "no_sync")
     assert fix.message.startswith("aten::index keeps the host from running ahead (12 waits")
