@@ -8,7 +8,7 @@ import numpy as np
 
 from graphprof.analysis.findings.dataloader import has_workers
 from graphprof.analysis.model import stretch
-from graphprof.analysis.model.build import PROMPT_NS, build
+from graphprof.analysis.model.build import OFF_THE_CORES, PROMPT_NS, build
 from graphprof.analysis.model.graph import StepGraph
 from graphprof.analysis.model.rates import Rates, gaps_in_a_graph
 from graphprof.analysis.model.simulate import simulate
@@ -33,6 +33,7 @@ WORKER_BOUND_SHARE = 0.1
 LONGEST_LAUNCH = 4  # times the median. A longer time before a launch is that of the loop around the step
 # Python that makes a call at least this often spends much of its time in the profiler. A bare loop is not slowed.
 SLOWEST_FRAME_NS = 10 * US
+FULL_SHARE = 0.95  # of the step. The rest of a stream that is always busy is the gaps in its work
 
 Basis = Literal["measured", "estimated", "traced"]
 
@@ -47,7 +48,7 @@ class Step:
         self.rates = Rates(totals.diagnosis.kernels, self._traced)
         self.steps = len(self.stretch.steps)
         record = self.device.trace.record
-        self._measured_ns = record.unprofiled_step_ns if record and self.steps else None
+        self.measured_ns = record.unprofiled_step_ns if record and self.steps else None
         replayed_ns = simulate(self._traced)
         self.replay_error = replayed_ns / max(self.stretch.end - self.stretch.start, 1) - 1
         self._traced = self._paced_by_loader(self._traced, replayed_ns)
@@ -61,8 +62,8 @@ class Step:
         # A step that is given "as traced" has the trace's own figure.
         traced_ns = played_ns if self.basis == "traced" else replayed_ns
         self._scale, self._rest_ns = (whole_ns or 0) / max(traced_ns, 1), 0.0
-        if self._measured_ns and abs(played_ns / self.steps / self._measured_ns - 1) <= SAME_STEP:
-            self.basis, self._scale = "measured", self._measured_ns / played_ns
+        if self.measured_ns and abs(played_ns / self.steps / self.measured_ns - 1) <= SAME_STEP:
+            self.basis, self._scale = "measured", self.measured_ns / played_ns
         elif not self.steps:  # the rest of the window is not modelled, and its idle time is no part of these kernels
             self._scale = self.repeats
             self._rest_ns = totals.report.span_ns - self.repeats * traced_ns
@@ -87,6 +88,18 @@ class Step:
             for sign in (-1, 1)
         )
         return round(self.time(low) * (1 - STEP_NOISE)), round(self.time(high) * (1 + STEP_NOISE))
+
+    def pace_setter(self, graph: StepGraph) -> str | None:
+        """What leaves faster kernels nothing to gain, by filling a stream for all of the step."""
+        for name, nodes in (
+            ("copies", self.nodes.copies(*OFF_THE_CORES)),
+            ("collectives", self.nodes.of_class("collective")),
+        ):
+            if nodes.any() and np.bincount(graph.lane[nodes], graph.length[nodes]).max() >= FULL_SHARE * simulate(
+                graph
+            ):
+                return name
+        return None
 
     def confined(self, before: StepGraph, after: StepGraph) -> StepGraph:
         """A rewrite, kept to the window. One in several pieces has other work between them, which stays as it is."""
@@ -135,9 +148,9 @@ class Step:
     def _fit_host(self) -> float:
         """The share of the host's time that is left: the usual one, moved as far as the measured step asks."""
         usual = self._usual_left()
-        if not self._measured_ns:
+        if not self.measured_ns:
             return usual
-        wanted = self._measured_ns * self.steps
+        wanted = self.measured_ns * self.steps
 
         def misfit(left: float) -> float:
             off = np.log(max(simulate(self._unprofiled(left)), 1) / wanted) / STEP_NOISE

@@ -1,6 +1,7 @@
 """Fixes, plans and what-ifs for ordinary programs, against the steps that were measured with each remedy."""
 
 import functools
+import itertools
 import json
 from pathlib import Path
 
@@ -9,10 +10,12 @@ from program import Program, traced
 from shaped_program import FLOAT, ShapedProgram
 
 import graphprof
+from graphprof.analysis.remedies import no_sync
 from graphprof.analysis.remedies.registry import NAMES
 from graphprof.cli.main import main
 
 TRACES = Path(__file__).parents[2] / "traces" / "programs"
+CHECKS = "torch/distributions/distribution.py"
 SIMT, TF32 = "cutlass_80_simt_sgemm_256x128_8x4_nt_align1", "sm90_xmma_gemm_f32f32_tf32f32_f32_tn_n"
 
 
@@ -51,6 +54,14 @@ def test_a_plan_has_what_gains_only_together():
     assert whole.step_ns == times[-1]
 
 
+@pytest.mark.parametrize("program", ["nerf-train", "two-towers"])
+def test_a_plan_comes_within_five_per_cent_of_all_remedies_though_a_step_may_gain_less(program):
+    (trace,) = report(program, ",".join(NAMES)).traces
+    times = [step.step_after_ns for step in trace.plan]
+    assert times[-1] <= 1.05 * trace.what_if[0].step_ns
+    assert any(after > 0.95 * before for before, after in itertools.pairwise(times))
+
+
 @pytest.mark.parametrize(
     ("program", "applied"),
     [
@@ -63,6 +74,12 @@ def test_what_is_done_is_not_advised_again(program, applied):
     (trace,) = report(program, applied).traces
     assert list(trace.what_if[0].not_applied) == applied.split(",")
     assert not {each.remedy for each in (*trace.fixes, *trace.plan)} & set(applied.split(","))
+
+
+def test_a_fix_gives_an_op_the_rate_that_the_table_does():
+    """Two streams overlap here, so the calls' own rates differ widely."""
+    (trace,) = report("two-towers").traces
+    assert f", at {trace.devices[0].shapes[0].tflops:.1f} TFLOP/s." in trace.fixes[0].message
 
 
 def test_the_forecast_is_the_graphs_fix():
@@ -90,6 +107,36 @@ def test_a_blocker_is_placed_in_the_users_code(tmp_path):
     assert [each.where for each in traced(step, tmp_path).devices[0].graphs.blockers] == [
         "aten::item at train.py:12 (act)"
     ]
+
+
+@pytest.mark.parametrize(
+    ("frame", "inside", "advice", "code"),
+    [
+        ("transformers/masks.py(5): mask", "transformers/masks.py:5 (mask)", "in transformers/masks.py:5 (mask)", None),
+        ("/env/site-packages/torch/amp/scaler.py(9): step", "torch/amp/scaler.py:9 (step)", "A library waits", None),
+        (f"{CHECKS}(46): __init__", f"{CHECKS}:46 (__init__)", "validate_args=False", no_sync.VALIDATION[1]),
+        ("torch/_tensor.py(900): __format__", None, "Keep the value on the GPU", no_sync.READ[1]),
+    ],
+)
+def test_a_librarys_wait_gets_advice_that_its_user_can_follow(tmp_path, frame, inside, advice, code):
+    def step(program, _):
+        program.kernel("gemm", 500, op="aten::mm")
+        with (
+            program.inside("lightning/loop.py(3): fit", "python_function"),
+            program.inside("train.py(12): act", "python_function"),
+            program.inside(frame, "python_function"),
+            program.inside("aten::item", "cpu_op"),
+        ):
+            program.sync()
+        for _ in range(200):
+            program.kernel("scale", 1, op="aten::mul")
+
+    trace = traced(step, tmp_path)
+    fixes = {fix.remedy: fix for fix in trace.fixes}
+    assert advice in fixes["no_sync"].advice and fixes["no_sync"].code == code
+    assert [each.inside for each in trace.devices[0].graphs.blockers] == [inside]
+    assert f"train.py:12 (act){f', inside {inside}' if inside else ''}." in fixes["cuda_graph"].advice
+    assert ("validate_args=False" in fixes["cuda_graph"].advice) == frame.startswith(CHECKS)
 
 
 def test_cudnns_use_of_tf32_says_nothing_of_other_products(tmp_path):
@@ -126,6 +173,30 @@ def test_the_upload_of_an_index_is_called_that(tmp_path):
 
     fix = next(fix for fix in traced(step, tmp_path).fixes if fix.remedy == "no_sync")
     assert fix.advice.startswith("It uploads a small tensor from the CPU")
+
+
+def test_the_uploads_of_every_step_are_counted_and_the_hosts_wait_for_them_is_named():
+    fix = next(fix for fix in report("gpt-train-tuned").traces[0].fixes if fix.remedy == "pinned")
+    assert fix.message.startswith("The host waits for its uploads")
+    assert "in all the GPU only copied: 6 uploads with pageable memory (0.393 MB" in fix.message
+
+
+def test_a_batchs_upload_is_no_sync_in_any_step(tmp_path):
+    def step(program, _):
+        for op in "aten::to", "aten::index":
+            with program.inside(op, "cpu_op"):
+                program.call("cudaMemcpyAsync")
+                program.work("Memcpy HtoD (Pageable -> Device)", 2, cat="gpu_memcpy")
+                program.sync()
+                program.sync()  # as llama.cpp does
+            for _ in range(60):
+                program.wait(20)
+                program.kernel("scale", 3, op="aten::mul")
+            if op == "aten::to":
+                program.kernel("gemm", 2000, op="aten::mm")
+
+    fix = next(fix for fix in traced(step, tmp_path, steps=12).fixes if fix.remedy == "no_sync")
+    assert fix.message.startswith("aten::index keeps the host from running ahead (12 waits")
 
 
 def test_the_command_answers_what_if(capsys):
