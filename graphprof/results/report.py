@@ -186,6 +186,10 @@ def drawn_times(device: DeviceReport) -> dict[str, int]:
     return {**parts, "compute": parts["compute"] - copy, "copy": copy}
 
 
+def busiest(devices: Sequence[DeviceReport]) -> DeviceReport:
+    return max(devices, key=lambda device: device.busy_ns)
+
+
 def main_devices(devices: Sequence[DeviceReport]) -> tuple[DeviceReport, ...]:
     """The GPUs without those that the program only touched, as a rank often does GPU 0.
 
@@ -241,6 +245,11 @@ class TraceReport:
     @property
     def main_devices(self) -> tuple[DeviceReport, ...]:
         return main_devices(self.devices)
+
+    @property
+    def main_worker(self) -> DeviceReport | CpuReport | None:
+        """The busiest GPU, else the CPU."""
+        return busiest(self.devices) if self.devices else self.cpu
 
     def unprofiled_step_ns(self, device: DeviceReport) -> int | None:
         """The step that a session timed, unless this GPU's figures are of parts of steps, or of a server's own."""

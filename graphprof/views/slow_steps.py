@@ -15,7 +15,7 @@ _PREPOSITIONS = ("in ", "at ", "between ", "after ", "before ")
 
 
 def of_trace(trace: TraceReport, verbose: bool) -> list[str]:
-    owner = max(trace.devices, key=lambda each: each.busy_ns) if trace.devices else trace.cpu
+    owner = trace.main_worker
     return sentences(owner.slow_steps if owner else ())[: None if verbose else NAMED_CAUSES]
 
 

@@ -63,7 +63,7 @@ def traces(report: Report) -> Iterator[tuple[int, str]]:
 
 def _against_usual(watched: WatchedTrace, trace: TraceReport, usual_ns: int | None) -> str:
     text = f"The trace of steps {watched.step} to {watched.step + watched.steps - 1}"
-    owner = max(trace.devices, key=lambda each: each.busy_ns) if trace.devices else trace.cpu
+    owner = trace.main_worker
     if owner is None or not owner.steps or not usual_ns:
         return f"{text}: {trace.headline}"
     lengths = [step.end_ns - step.start_ns for step in owner.steps]

@@ -4,8 +4,9 @@ import re
 import sys
 from enum import IntEnum
 
+from graphprof.common.text import without_site_packages
+
 _FRAME = re.compile(r"(.+)\((\d+)\): (.+)")
-_INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 _STANDARD_LIBRARY = re.compile(r"/lib/python\d[\d.]*/", re.IGNORECASE)
 # Files that Inductor and FX write, and frames with no file. A notebook's cell is the user's.
 _GENERATED = re.compile(r"torchinductor_|torch_compile_cache/|^\w\w/c\w{51}\.py$|^<(?!ipython-input|stdin|cell)")
@@ -38,7 +39,7 @@ class Owner(IntEnum):
 def owner(frame: str) -> Owner:
     if not (parts := _FRAME.fullmatch(frame)) or _GENERATED.search(file := parts[1].replace("\\", "/")):
         return Owner.PLUMBING
-    inside = _INSTALLED.sub("", file)
+    inside = without_site_packages(file)
     package = inside.split("/")[0].removesuffix(".py")
     if _PLUMBING.fullmatch(package) or "/graphprof/" in file:
         return Owner.PLUMBING
@@ -61,5 +62,4 @@ def source_line(frames: list[str]) -> str | None:
     parts = _FRAME.fullmatch(best)
     if not parts or owner(best) == Owner.PLUMBING:
         return None
-    file = _INSTALLED.sub("", parts[1].replace("\\", "/"))
-    return f"{file}:{parts[2]} ({parts[3]})"
+    return f"{without_site_packages(parts[1])}:{parts[2]} ({parts[3]})"

@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from graphprof.common.record import BreakRecord, CompileHistory, CompileRecord
+from graphprof.common.text import storable, without_site_packages
 from graphprof.switches.imports import imported
 
 # A job that keeps recompiling must not grow every trace. torch itself keeps only its last 64 compilations.
@@ -68,9 +69,8 @@ def _break_reason(text: str) -> str:
 
 def _place(file: str, line: int, function: str) -> str:
     name = _RESUMES.sub(r"\1", function)
-    return _first_line(f"{re.sub(r'.*/(site|dist)-packages/', '', file)}:{line} ({name})")
+    return _first_line(f"{without_site_packages(file)}:{line} ({name})")
 
 
 def _first_line(text: str) -> str:
-    # A path may hold bytes that are not UTF-8, which JSON cannot store.
-    return text.strip().partition("\n")[0][:LONGEST_REASON].encode(errors="replace").decode()
+    return storable(text.strip().partition("\n")[0][:LONGEST_REASON])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
+from graphprof.common.text import storable
 from graphprof.switches.imports import imported
 from graphprof.switches.switch_set import SwitchSet, patch_on_import
 from graphprof.switches.undo_log import UndoLog
@@ -40,8 +41,7 @@ class GraphSkips:
 
     def _add(self, reason: object) -> None:
         if len(self._seen) < MOST_REASONS:
-            # A path in the stack trace may hold bytes that are not UTF-8, which JSON cannot store.
-            self._seen[str(reason).strip()[:LONGEST_REASON].encode(errors="replace").decode()] = None
+            self._seen[storable(str(reason).strip()[:LONGEST_REASON])] = None
 
     def _listen(self, log: UndoLog, module: ModuleType) -> None:
         """Many modules import the reporter by name, so its logger is the one place that every call goes through."""

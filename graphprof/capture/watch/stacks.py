@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
+from graphprof.common.text import storable, without_site_packages
+
 MOST_FRAMES = 200  # a deeper stack is a recursion, whose outer frames add nothing
 LISTED_FRAMES = 40
 PROFILER = "profiler"  # the cause of time that a profiler or the watcher took, which is never reported
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 _GENERATED = re.compile(r"torchinductor_|^<(?!ipython-input|stdin|string|cell)")
 _TORCH = re.compile(r"(?:torch|triton)/")
 _CAUSES = {
@@ -34,7 +35,7 @@ class Spot(NamedTuple):
 
     @property
     def where(self) -> str:
-        return _text(f"at {self.file}:{self.line} ({self.function})") if self.file else ""
+        return storable(f"at {self.file}:{self.line} ({self.function})") if self.file else ""
 
 
 class _File(NamedTuple):
@@ -46,7 +47,7 @@ class _File(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _file(path: str) -> _File:
-    name = _INSTALLED.sub("", path).replace("\\", "/")
+    name = without_site_packages(path)
     if path.startswith(_PACKAGE):
         return _File(name, 0, PROFILER if path.endswith("watcher.py") else None, False)
     if name != path.replace("\\", "/"):
@@ -85,7 +86,7 @@ def _class_of(frame: FrameType) -> str:
 def stack_of(frame: FrameType) -> tuple[str, ...]:
     """Outermost first."""
     lines = [f"{each.f_code.co_filename}:{each.f_lineno} ({each.f_code.co_name})" for each in _outwards(frame)]
-    return tuple(map(_text, reversed(lines[:LISTED_FRAMES])))
+    return tuple(map(storable, reversed(lines[:LISTED_FRAMES])))
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
@@ -94,8 +95,3 @@ def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
             return
         yield frame
         frame = frame.f_back
-
-
-def _text(text: str) -> str:
-    """A path may hold bytes that are not UTF-8, which JSON cannot store."""
-    return text.encode(errors="replace").decode()

@@ -7,7 +7,7 @@ from graphprof.results.advice import Finding, Fix, PlanStep
 from graphprof.results.busy import KERNEL_CLASSES
 from graphprof.results.causes import BY_KEY
 from graphprof.results.entries import findings_in, fixes_in
-from graphprof.results.report import DeviceReport, Report, TraceReport, drawn_times
+from graphprof.results.report import DeviceReport, Report, TraceReport, busiest, drawn_times
 from graphprof.views import compiling, slow_steps, watch
 from graphprof.views import plan as words
 from graphprof.views.focus import in_focus
@@ -71,15 +71,15 @@ def _trace(trace: TraceReport, verbose: bool) -> Iterator[str]:
     yield from _findings("Also", findings_in(entries, "after"), verbose)
     yield from () if trace.ran_out_of_memory else memory(trace, verbose)
     if trace.devices:
-        busiest = max(trace.devices, key=lambda each: each.busy_ns)
-        if busiest.tokens_per_s:
+        gpu = busiest(trace.devices)
+        if gpu.tokens_per_s:
             yield prose(tokens_text(busiest))
-        if total := sum(busiest.class_ns.values()):
-            shares = {KERNEL_CLASSES.get(key, key): ns / total for key, ns in busiest.class_ns.items()}
+        if total := sum(gpu.class_ns.values()):
+            shares = {KERNEL_CLASSES.get(key, key): ns / total for key, ns in gpu.class_ns.items()}
             yield f"Kernel time: {_listed(shares)}."
         for name, table in tables.DEVICE_TABLES.items():
             if table.columns and (verbose or name in ("ops", "kernels")):
-                yield from titled(table, busiest, verbose, folded=True)
+                yield from titled(table, gpu, verbose, folded=True)
 
 
 def _fix(fix: Fix) -> str:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from graphprof.common.units import count, duration, percent
 from graphprof.results.causes import DRAWN_PARTS
-from graphprof.results.report import DeviceReport, Ranks, Report, TraceReport, drawn_times
+from graphprof.results.report import DeviceReport, Ranks, Report, TraceReport, busiest, drawn_times
 from graphprof.views import compiling, slow_steps
 from graphprof.views.focus import in_focus
 from graphprof.views.memory import first_failure
@@ -102,8 +102,8 @@ def _trace(trace: TraceReport, console: Console, verbose: bool, room: _Room) -> 
         yield line(trace.path, "dim")
         rows = [(f"GPU {each.id}", _shares(each), duration(each.span_ns)) for each in devices]
         yield from _bars(rows, console, verbose)
-    yield from figures(max(trace.devices, key=lambda each: each.busy_ns), trace)
-    for device in trace.devices if verbose else [max(trace.devices, key=lambda each: each.busy_ns)]:
+    yield from figures(busiest(trace.devices), trace)
+    for device in trace.devices if verbose else [busiest(trace.devices)]:
         yield from _device_tables(device, len(trace.devices) > 1, verbose, room)
 
 
