@@ -11,7 +11,7 @@ import numpy as np
 from graphprof.analysis.base import names
 from graphprof.analysis.base.host import HostActivity, outermost, spans
 from graphprof.analysis.base.nest import NONE, Nest
-from graphprof.common.record import CompileHistory
+from graphprof.common.record import CompileHistory, CompileRecord
 from graphprof.results.compiling import Compiling, GraphBreak, Recompile
 from graphprof.trace.intervals import Intervals
 from graphprof.trace.model import HostRole, Ints, Trace
@@ -110,17 +110,21 @@ def summarise_compiling(activity: HostActivity, window: Intervals | None = None)
         again = [Recompile(_region(frame), "", number) for frame, number in latest.items() if number]
     else:
         return None
-    return Compiling(compiles, ns, tuple(regions.breaks(window)), tuple(again[:MOST_LISTED]), bool(history.compiles))
+    breaks = tuple(regions.breaks(window))
+    return Compiling(compiles, ns, breaks, tuple(again[:MOST_LISTED]), bool(history.compiles), history.truncated)
 
 
 def recompiles(trace: Trace) -> list[Recompile]:
-    """The recompiles that a session saw, one entry for each frame, costliest first."""
-    frames: dict[int, Recompile] = {}
+    """The recompiles that a session saw, one entry for each function, costliest first."""
+    functions: dict[str, list[CompileRecord]] = defaultdict(list)  # by place, since a reset numbers frames anew
     for each in _history(trace).compiles:
-        if each.frame is not None and each.number:
-            earlier = frames[each.frame].ns if each.frame in frames else 0
-            frames[each.frame] = Recompile(each.where, each.reason, each.number, (earlier or 0) + each.ns)
-    return sorted(frames.values(), key=lambda each: -(each.ns or 0))
+        if each.number:
+            functions[each.where].append(each)
+    found = [
+        Recompile(where, records[-1].reason, len(records), sum(each.ns for each in records))
+        for where, records in functions.items()
+    ]
+    return sorted(found, key=lambda each: -(each.ns or 0))
 
 
 def compile_notes(trace: Trace) -> Iterator[str]:

@@ -67,7 +67,7 @@ class CompileRecord(msgspec.Struct, frozen=True):
     frame: int | None = None  # Dynamo's number for the function; None for a backward pass or autotuning
     number: int = 0  # how many compilations of that frame came before
     where: str = ""
-    reason: str = ""  # the guard that failed
+    reason: str = ""  # the guard that failed, without the program's strings
 
 
 class BreakRecord(msgspec.Struct, frozen=True):
@@ -80,6 +80,7 @@ class CompileHistory(msgspec.Struct, frozen=True):
     compiles: tuple[CompileRecord, ...] = ()
     breaks: tuple[BreakRecord, ...] = ()
     unreadable: str = ""  # the error, where this torch keeps these in another way
+    truncated: bool = False  # torch's list of compilations was full, so earlier ones may be gone
 
 
 class SessionRecord(msgspec.Struct, frozen=True):

@@ -23,7 +23,8 @@ class Recompile:
 class Compiling:
     """What torch.compile did.
 
-    A session knows of the whole process, as far as torch remembers; else only the trace counts.
+    A session knows of the whole process, as far as torch remembers. Else only the trace counts, but for the
+    recompiles: a region's name tells how many its frame has had since the process began.
     """
 
     compiles: int
@@ -31,3 +32,4 @@ class Compiling:
     breaks: tuple[GraphBreak, ...]  # costliest first
     recompiles: tuple[Recompile, ...]  # likewise
     whole_process: bool
+    truncated: bool = False  # the compilations and recompiles are the process's latest only

@@ -12,9 +12,13 @@ def sentences(found: Compiling | None, verbose: bool) -> list[str]:
     if found is None or not (found.compiles or found.breaks or found.recompiles):
         return []
     scope = "in this process" if found.whole_process else "in this trace"
-    facts = [f"{count(found.compiles, 'compilation')} took {duration(found.ns)} {scope}"] if found.compiles else []
+    compiles = "the last " * found.truncated + count(found.compiles, "compilation")
+    facts = [f"{compiles} took {duration(found.ns)} {scope}"] if found.compiles else []
     facts += [count(len(found.breaks), "graph break")] if found.breaks else []
-    facts += [count(sum(each.count for each in found.recompiles), "recompile")] if found.recompiles else []
+    if found.recompiles:
+        again = count(sum(each.count for each in found.recompiles), "recompile")
+        is_all = found.whole_process and not found.truncated
+        facts.append(again if is_all else f"at least {again} since the process began")
     summary = f"torch.compile: {'; '.join(facts)}."
     if not found.whole_process:
         return [

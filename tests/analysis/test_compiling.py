@@ -1,12 +1,17 @@
 """Graph breaks and recompiles, from real torch.compile and from a trace's regions."""
 
+import collections
 import sys
+from types import SimpleNamespace as Namespace
 
+import msgspec
 import pytest
 import torch
 from program import Program
 
 import graphprof
+from graphprof.capture.session import compile_history
+from graphprof.common.record import SessionRecord
 
 BREAK_LINE = sys._getframe().f_lineno + 5
 
@@ -82,3 +87,45 @@ def test_a_program_with_no_compiler_has_no_section(tmp_path):
     program = Program()
     program.kernel("gemm", 10)
     assert graphprof.analyze(program.save(tmp_path / "t.json")).to_dict()["traces"][0]["compile"] is None
+
+
+def remembered(tmp_path, monkeypatch, *compilations):
+    """The report of a process whose torch has compiled each (function, frame, number, ms, guard)."""
+    metrics = collections.deque(maxlen=64)
+    for name, frame, number, ms, guard in compilations:
+        place = {"co_name": name, "co_filename": "model.py", "co_firstlineno": 1}
+        metrics.append(
+            Namespace(**place, compile_id=f"{frame}/{number}", duration_us=1000 * ms, recompile_reason=guard)
+        )
+    utils = Namespace(_compilation_metrics=metrics, get_compilation_metrics=metrics.copy, graph_break_reasons=[])
+    monkeypatch.setattr(compile_history, "imported", lambda name: utils)
+    program = Program(graphprof=msgspec.to_builtins(SessionRecord(compile_history=compile_history.compile_history())))
+    program.kernel("gemm", 10)
+    return graphprof.analyze(program.save(tmp_path / "t.json"))
+
+
+def words(report):
+    return " ".join(str(report).split())
+
+
+def test_functions_that_share_a_frame_number_across_a_reset_keep_their_own_recompiles(tmp_path, monkeypatch):
+    before_reset = [("g", 0, number, 100, "") for number in range(4)]
+    report = remembered(tmp_path, monkeypatch, *before_reset, ("f", 0, 0, 7, ""), ("f", 0, 1, 5, ""))
+    assert [(each.where, each.count, each.ns) for each in report.traces[0].compile.recompiles] == [
+        ("model.py:1 (g)", 3, 300_000_000),
+        ("model.py:1 (f)", 1, 5_000_000),
+    ]
+    assert ": 6 compilations took 412 ms in this process; 4 recompiles." in words(report)
+
+
+def test_more_compilations_than_torch_remembers_are_called_the_last(tmp_path, monkeypatch):
+    report = remembered(tmp_path, monkeypatch, *(("f", 0, number, 1, "") for number in range(90)))
+    assert "the last 64 compilations took 64 ms in this process; at least 64 recompiles" in words(report)
+
+
+def test_recompiles_that_only_a_regions_name_shows_are_not_put_into_the_trace(tmp_path):
+    program = Program()
+    with program.inside("Torch-Compiled Region: 0/2", "cpu_op"):
+        program.kernel("gemm", 10)
+    report = graphprof.analyze(program.save(tmp_path / "t.json"))
+    assert "torch.compile: at least 2 recompiles since the process began." in words(report)

@@ -50,7 +50,8 @@ def _read(utils: ModuleType) -> CompileHistory:
             frames.update(breaks[where].frames if where in breaks else ())
             known = tuple(sorted(frame for frame in frames if frame is not None))
             breaks[where] = BreakRecord(where, _break_reason(str(found.reason)), known)
-    return CompileHistory(tuple(compiles), tuple(breaks.values()))
+    room = getattr(getattr(utils, "_compilation_metrics", None), "maxlen", None)
+    return CompileHistory(tuple(compiles), tuple(breaks.values()), truncated=len(metrics) == room)
 
 
 def _duration_ns(entry: Any) -> int:
