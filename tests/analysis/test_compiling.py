@@ -129,3 +129,24 @@ def test_recompiles_that_only_a_regions_name_shows_are_not_put_into_the_trace(tm
         program.kernel("gemm", 10)
     report = graphprof.analyze(program.save(tmp_path / "t.json"))
     assert "torch.compile: at least 2 recompiles since the process began." in words(report)
+
+
+@pytest.mark.parametrize(
+    ("guard", "stored"),
+    [
+        ("prompt == 'secret'     # return len(prompt)  # ome/alice/train.py:2 in f\nUser stack", "prompt == '...'"),
+        (r"""batch['text'] == 'it\'s # "secret"'  # f("secret")""", "batch['text'] == '...'"),
+        ("L['p'] == " + repr("it's secret " * 99), "L['p'] == '...'"),
+        ("list(p.keys()) == ['secret', b'secret']", "list(p.keys()) == ['...', '...']"),
+        ("set.__contains__(p, 'tensor \\'secret\\'')", "set.__contains__(p, '...')"),
+        ("n == 3     # return x + n", "n == 3"),
+        ("tensor 'batch['ids']' size mismatch at index 0. expected 2, actual 1", None),
+        ("expected type of 'p' to be a tensor type, ' but found <class 'int'>", None),
+        ("not hasattr(L['self'].layers[0], 'cache')", None),
+    ],
+    ids=range(9),
+)
+def test_a_guard_keeps_its_names_and_numbers_and_loses_the_programs_strings(tmp_path, monkeypatch, guard, stored):
+    report = remembered(tmp_path, monkeypatch, ("f", 0, 1, 5, f"0/0: {guard}"))
+    assert report.traces[0].compile.recompiles[0].reason == (stored or guard)
+    assert "secret" not in (tmp_path / "t.json").read_text()

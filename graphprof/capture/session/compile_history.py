@@ -15,6 +15,11 @@ LONGEST_REASON = 300
 _RESUMES = re.compile(r"^(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+$")  # the rest of a function after a break
 _FRAME_ID = re.compile(r"(\d+)/(\d+)")
 _GUARD_OWNER = re.compile(r"^\d+/\d+: ")
+_STRING = r"""(?:'(?:\\.|[^'\\])*(?:'|$)|"(?:\\.|[^"\\])*(?:"|$))"""
+_KEY = rf"(?<=[\w\])])\[{_STRING}\]"
+# What a guard quotes that is no value: batch['ids'], tensor 'x', hasattr(self, 'cache'), and a stray quote of torch's.
+_NAME = rf"{_KEY}|(?:tensor|type of|class) '(?:{_KEY}|[^'])*'|attr\((?:{_KEY}|[\w.\[\]])*, {_STRING}|type, ' but"
+_GUARD_PART = re.compile(rf"(?P<name>{_NAME})|(?P<value>(?<!\w)b?{_STRING})|#.*")
 
 
 def compile_history() -> CompileHistory | None:
@@ -36,7 +41,7 @@ def _read(utils: ModuleType) -> CompileHistory:
         name, ids = getattr(entry, "co_name", None), _FRAME_ID.search(str(entry.compile_id))
         frame, number = (int(ids[1]), int(ids[2])) if name and ids else (None, 0)
         where = _place(entry.co_filename, entry.co_firstlineno, name) if name else ""
-        reason = _GUARD_OWNER.sub("", _first_line(getattr(entry, "recompile_reason", None) or ""))
+        reason = _guard(getattr(entry, "recompile_reason", None) or "")
         compiles.append(CompileRecord(_duration_ns(entry), frame, number, where, reason))
         if frame is not None and _RESUMES.match(name or ""):
             resumed[entry.co_filename, entry.co_firstlineno] = frame
@@ -59,6 +64,12 @@ def _duration_ns(entry: Any) -> int:
         return 1000 * int(entry.duration_us or 0)
     seconds = getattr(entry, "entire_frame_compile_time_s", None) or entry.inductor_compile_time_s  # torch 2.4
     return round(1e9 * (seconds or 0))
+
+
+def _guard(text: str) -> str:
+    """A guard without the strings that it compares, which may be prompts or keys, and without its line of source."""
+    line = _GUARD_OWNER.sub("", text.strip().partition("\n")[0])
+    return _first_line(_GUARD_PART.sub(lambda part: part["name"] or ("'...'" if part["value"] else ""), line))
 
 
 def _break_reason(text: str) -> str:
