@@ -52,6 +52,7 @@ class CpuWork:
         waits = loading.within(steps.start, steps.end).tolist()
         calls, own = self._by_name(window)
         whole = rows[(lengths[rows] == steps.lengths[rows]) & (lengths[rows] > 0)]
+        marks = [] if self._is_inferred else self._names
         return CpuReport(
             start_ns=int(time.start[0]),
             end_ns=int(time.end[-1]),
@@ -66,7 +67,7 @@ class CpuWork:
                 if calls[code]
             ),
             time_ns=FrozenMap({cause: (part & time).total for cause, part in self._parts.items()}),
-            slow_steps=find_slow_steps(steps, whole, [None] * len(steps), lambda: self._parts, self._place),
+            slow_steps=find_slow_steps(steps, whole, marks, [None] * len(steps), lambda: self._parts, self._place),
             typical_step=self._typical(time, rows[lengths[rows] > 0]) if time.total and self._is_all_the_work else None,
         )
 

@@ -1,5 +1,6 @@
 """Finds the steps of a trace that took far longer than the usual one, and what took the extra time."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -16,15 +17,26 @@ from graphprof.trace.model import Ints
 SLOWER = 1.5  # times the usual step, as in `watch`
 MOST_LISTED = 20
 
+_PREPOSITION = re.compile("^(?:at|in) ")  # `places` words a place to follow a verb
+
 Parts = Mapping[str, Intervals]
 # From a cause, a slow step and a usual one, to the place in words.
 Placer = Callable[[str, Intervals, Intervals], str]
 
 
 def find_slow_steps(
-    steps: Intervals, rows: Ints, phases: Sequence[str | None], parts: Callable[[], Parts], place: Placer
+    steps: Intervals,
+    rows: Ints,
+    marks: Sequence[str],
+    phases: Sequence[str | None],
+    parts: Callable[[], Parts],
+    place: Placer,
 ) -> tuple[TracedSlowStep, ...]:
-    """Among these `rows` of `steps`. `parts` splits the time by cause, and is called only if a step is slow."""
+    """The slow steps among these `rows` of `steps`.
+
+    `marks` has the steps' names, if the trace gives any. `parts` splits the time by cause, and is called only if a step
+    is slow.
+    """
     lengths = steps.lengths[rows]
     if len(rows) < MIN_STEPS_FOR_STRAYS or lengths.max() < SLOWER * lengths.min():
         return ()
@@ -45,8 +57,9 @@ def find_slow_steps(
         extra = {cause: (time & step).total - (time & usual_step).total for cause, time in split.items()}
         cause = max(extra, key=extra.__getitem__)
         if cause in SLOW_CAUSES and not (may_work and cause in ("compute", "launch", "exposed_comm", "cpu_op")):
-            start, where = int(step.start[0]), place(cause, step, usual_step)
-            slow_steps.append(TracedSlowStep(row, ns, usual_step.total, cause, where, start, start + ns))
+            start, where = int(step.start[0]), _PREPOSITION.sub("", place(cause, step, usual_step))
+            name = marks[row] if marks and marks.count(marks[row]) == 1 else ""  # a server's marks repeat
+            slow_steps.append(TracedSlowStep(row, ns, usual_step.total, cause, where, start, start + ns, name))
     return tuple(sorted(slow_steps, key=lambda each: each.step))
 
 
@@ -70,7 +83,8 @@ def on_gpu(found: DeviceDiagnosis, window: Window) -> tuple[TracedSlowStep, ...]
             return places.of_events(device, ops, events.end[ops] - events.start[ops]).first
         return places.of_stretches(device, host, time, time.lengths).first if len(time) else ""
 
-    return find_slow_steps(steps, rows, found.steps.phases, parts, place)
+    marks = [] if found.steps.inferred else found.steps.names
+    return find_slow_steps(steps, rows, marks, found.steps.phases, parts, place)
 
 
 def _grown_work(found: DeviceDiagnosis, step: Intervals, usual: Intervals) -> str:

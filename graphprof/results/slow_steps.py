@@ -9,13 +9,14 @@ class SlowStep:
     ns: int
     usual_ns: int
     cause: str  # a key of SLOW_CAUSES
-    where: str  # empty where nothing shows the place
+    where: str  # such as "train.py:5 (flush)"; empty where nothing shows the place
 
 
 @dataclass(frozen=True)
 class TracedSlowStep(SlowStep):
     start_ns: int
     end_ns: int
+    name: str = ""  # the trace's own, where it tells this step from the others
 
 
 # Each completes "the step took 9x as long, ...". The first keys are those of results/causes.py.

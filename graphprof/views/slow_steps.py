@@ -1,17 +1,18 @@
 """Slow steps in words."""
 
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
 from graphprof.common.units import duration
 from graphprof.results.report import TraceReport
-from graphprof.results.slow_steps import SLOW_CAUSES, SlowStep
+from graphprof.results.slow_steps import SLOW_CAUSES, SlowStep, TracedSlowStep
 
 NAMED_STEPS = 4
 NAMED_CAUSES = 2  # as many as fit one screen beside the rest of a report
 
-_PREPOSITIONS = ("in ", "at ", "between ", "after ", "before ")
+_SOURCE_LINE = re.compile(r"\S+:\d+ \(")  # a place may also be an op, a module or two clocks
 
 
 def of_trace(trace: TraceReport, verbose: bool) -> list[str]:
@@ -29,12 +30,15 @@ def sentences(steps: Sequence[SlowStep]) -> list[str]:
 
 
 def _sentence(group: list[SlowStep]) -> str:
-    numbers = [f"{each.step}" for each in group]
-    if len(numbers) > NAMED_STEPS:
-        numbers[NAMED_STEPS - 1 :] = [f"{len(numbers) - NAMED_STEPS + 1:,} more"]
-    listed = " and ".join(filter(None, [", ".join(numbers[:-1]), numbers[-1]]))
+    names = [each.name for each in group if isinstance(each, TracedSlowStep) and each.name]
+    noun = ""
+    if len(names) < len(group):
+        noun, names = f"Step{'s' * (len(group) > 1)} ", [f"{each.step}" for each in group]
+    if len(names) > NAMED_STEPS:
+        names[NAMED_STEPS - 1 :] = [f"{len(names) - NAMED_STEPS + 1:,} more"]
+    listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
     ns, usual_ns = (statistics.median(getattr(each, key) for each in group) for key in ("ns", "usual_ns"))
-    return f"Step{'s' * (len(group) > 1)} {listed} took {times(ns, usual_ns)}, {why(group[0])}."
+    return f"{noun}{listed} took {times(ns, usual_ns)}, {why(group[0])}."
 
 
 def times(ns: float, usual_ns: float) -> str:
@@ -47,4 +51,4 @@ def why(step: SlowStep) -> str:
     cause = SLOW_CAUSES.get(step.cause, step.cause)
     if not step.where:
         return cause
-    return f"{cause} {step.where}" if step.where.startswith(_PREPOSITIONS) else f"{cause}: {step.where}"
+    return f"{cause} at {step.where}" if _SOURCE_LINE.match(step.where) else f"{cause}: {step.where}"

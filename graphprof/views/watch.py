@@ -29,7 +29,7 @@ def sentences(watch: WatchReport) -> Iterator[str]:
             whose = f" of rank {process.rank}" if process.rank is not None else ""
             yield (
                 f"Step {overdue.step}{whose} had run for {duration(overdue.ns)} when the log was last written"
-                f"{overdue.where and f', and was {overdue.where}'}."
+                f"{overdue.where and f', and was at {overdue.where}'}."
             )
     yield from (_lasting(each) for each in watch.slow_steps if each.lasting)
     alone = [each for each in watch.slow_steps if not each.lasting]

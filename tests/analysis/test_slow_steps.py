@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from program import Program
@@ -41,7 +42,8 @@ def test_each_slow_step_has_its_cause_and_place(tmp_path, fault, cause, where):
     found = report.traces[0].devices[0].slow_steps
     assert [(each.step, each.cause) for each in found] == [(7, cause), (31, cause)]
     assert all(where in each.where and each.ns / each.usual_ns == pytest.approx(15, rel=0.05) for each in found)
-    assert "Steps 7 and 31 took 15x as long" in str(report) and list(report.to_pandas("slow_steps").step) == [7, 31]
+    assert "ProfilerStep#7 and ProfilerStep#31 took 15x" in str(report)
+    assert list(report.to_pandas("slow_steps").step) == [7, 31]
     (saved := tmp_path / "saved.json").write_text(json.dumps(report.to_dict()))
     assert graphprof.analyze(saved).traces[0].devices[0].slow_steps == found
     assert [
@@ -65,3 +67,23 @@ def test_what_is_long_by_design_is_no_slow_step(tmp_path, extra):
 def test_a_stall_at_a_fixed_period_is_listed(tmp_path):
     report = traced(tmp_path, lambda program, number: number % 10 == 5 and within("save_checkpoint", 20_000)(program))
     assert [each.step for each in report.traces[0].devices[0].slow_steps] == [5, 15, 25, 35]
+
+
+@pytest.mark.parametrize("on_gpu", [True, False])
+@pytest.mark.parametrize(
+    ("mark", "called"), [("ProfilerStep#{}", "ProfilerStep#15"), ("step[DECODE bs=8]", "Step 4")], ids=["own", "shared"]
+)
+def test_a_slow_step_has_the_traces_name_for_it_and_a_bare_place(tmp_path, on_gpu, mark, called):
+    program = Program()
+    for number in range(8):
+        with program.inside(mark.format(11 + number)), program.inside("train.py(5): flush", "python_function"):
+            for op in ("aten::mm", "aten::add"):
+                program.wait(30_000 * (number == 4 and op == "aten::add"))
+                with program.inside(op, "cpu_op"):
+                    if on_gpu:
+                        program.kernel("gemm", 900)
+                    program.wait(1000)
+    report = graphprof.analyze(program.save(tmp_path / "t.json"))
+    (slow,) = report.traces[0].main_worker.slow_steps
+    assert (slow.step, slow.where) == (4, "train.py:5 (flush)")
+    assert re.search(rf"{called} took .*, in Python at train.py:5 \(flush\)\.", " ".join(str(report).split()))

@@ -35,7 +35,7 @@ class Spot(NamedTuple):
 
     @property
     def where(self) -> str:
-        return storable(f"at {self.file}:{self.line} ({self.function})") if self.file else ""
+        return storable(f"{self.file}:{self.line} ({self.function})") if self.file else ""
 
 
 class _File(NamedTuple):

@@ -105,7 +105,7 @@ SLOW_STEPS = Table(
     "slow_steps",
     TracedSlowStep,
     (
-        Column("Step", "step", COUNT),
+        Column("Step", "label", TEXT, lambda step, _: step.name or f"{step.step:,}"),
         Column("Time", "ns", DURATION),
         Column("Usual", "usual_ns", DURATION),
         Column("The extra time went", "why", TEXT, lambda step, _: slow_steps.why(step)),
@@ -116,7 +116,8 @@ WATCHED_SLOW_STEPS = replace(
     row_type=WatchedSlowStep,
     columns=(
         Column("Rank", "rank", COUNT),
-        *SLOW_STEPS.columns[:-1],
+        Column("Step", "step", COUNT),
+        *SLOW_STEPS.columns[1:-1],
         Column("Lasted", "lasted", Format(str), _lasted),
         SLOW_STEPS.columns[-1],
     ),

@@ -41,11 +41,11 @@ def test_noise_warm_up_and_an_optimizer_among_micro_batches_are_no_alarm_and_a_s
         ms = usual * rng.gauss(1, 0.04) * (1.8 if number % period == 0 else 1) * (30 if number < 3 else 1)
         return {FORWARD: ms, FLUSH: (20 + 9 * usual) * (number == stall)}
 
-    assert found(1000, step) == [(stall, "python", "at train.py:9 (flush)", False)]
+    assert found(1000, step) == [(stall, "python", "train.py:9 (flush)", False)]
 
 
 def test_a_stall_is_set_against_what_a_usual_step_does():
-    assert found(99, lambda n: {FORWARD: 1000, FLUSH: 600 * (n == 50)})[0][2] == "at train.py:9 (flush)"
+    assert found(99, lambda n: {FORWARD: 1000, FLUSH: 600 * (n == 50)})[0][2] == "train.py:9 (flush)"
 
 
 def test_a_stall_among_the_steps_that_teach_the_usual_one_is_found():
@@ -86,7 +86,7 @@ def test_a_lower_clock_is_reported_from_5_percent_but_only_with_a_limit():
 
 def test_a_clock_that_fell_too_little_to_explain_a_slowdown_is_not_its_cause():
     slow = found(900, lambda n: {FORWARD: 4, FLUSH: 5 * (n >= 200)}, lambda n: Clock(1980 - 180 * (n > 200), n > 200))
-    assert [each[1:] for each in slow] == [("python", "at train.py:9 (flush)", True)]
+    assert [each[1:] for each in slow] == [("python", "train.py:9 (flush)", True)]
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -41,7 +41,7 @@ def slow(watch, step):
 def test_the_first_slow_step_is_explained_in_every_view(tmp_path, capsys):
     told = []
     watch = job(tmp_path, 60, {40: flush_metrics}, on_slow=told.append)
-    where = f"at test_watch.py:{LINE_OF_FLUSH} (flush_metrics)"
+    where = f"test_watch.py:{LINE_OF_FLUSH} (flush_metrics)"
     assert (slow(watch, 40).cause, slow(watch, 40).where) == ("python", where)
     assert (40, where) in [(each.step, each.where) for each in told]
     report = watch.report
@@ -159,9 +159,9 @@ def test_ranks_share_a_folder_and_the_one_that_stalled_is_named(tmp_path):
         (tmp_path / f"node_rank{rank}_1.1.watch.json").write_text(text)
 
     for rank in range(4):
-        log(rank, "python", "at a.py:1 (save)" if rank == 2 else "at a.py:9 (reduce)")
+        log(rank, "python", "a.py:1 (save)" if rank == 2 else "a.py:9 (reduce)")
     (found,) = graphprof.analyze(tmp_path).watch.slow_steps
-    assert (found.rank, found.where) == (2, "at a.py:1 (save)")
+    assert (found.rank, found.where) == (2, "a.py:1 (save)")
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,7 @@ def test_a_step_that_hangs_leaves_its_stack_though_the_job_is_killed(tmp_path):
         os.kill(child.pid, signal.SIGKILL)
     report = graphprof.analyze(tmp_path / "traces")
     overdue = report.watch.processes[0].overdue
-    assert (overdue.step, overdue.where) == (50, "at job.py:3 (wait_for_peer)") and "job.py:6" in overdue.stack[-2]
+    assert (overdue.step, overdue.where) == (50, "job.py:3 (wait_for_peer)") and "job.py:6" in overdue.stack[-2]
     assert "Step 50 had run for" in str(report)
 
 
@@ -233,7 +233,7 @@ def test_run_finds_the_steps_of_a_program_that_is_not_edited(cli, tmp_path, sign
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
     found = graphprof.analyze(tmp_path / "traces").watch
     assert found.steps == steps and len(list(tmp_path.glob("traces/*.watch.json"))) == 1
-    assert (step, "at job.py:3 (save)") in [(each.step, each.where) for each in found.slow_steps]
+    assert (step, "job.py:3 (save)") in [(each.step, each.where) for each in found.slow_steps]
 
 
 @pytest.mark.gpu
