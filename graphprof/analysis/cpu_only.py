@@ -58,6 +58,7 @@ class CpuWork:
             end_ns=int(time.end[-1]),
             dataloader_ns=loading.total,
             step_ns=round(np.median(lengths[rows])) if len(rows) else None,
+            step_range_ns=(int(lengths[rows].min()), int(lengths[rows].max())) if len(rows) else None,
             steps=tuple(
                 CpuStep(self._names[i], int(steps.start[i]), int(steps.end[i]), waits[i]) for i in rows.tolist()
             ),

@@ -7,7 +7,7 @@ from graphprof.analysis.findings.building import NOTABLE_SHARE
 from graphprof.analysis.findings.graph_hidden import rough, unrecorded_work
 from graphprof.analysis.findings.throttle import describe_throttle
 from graphprof.analysis.notices import lost_its_end
-from graphprof.common.units import count, duration, percent
+from graphprof.common.units import count, duration, percent, step_length
 from graphprof.results.advice import CpuReport
 from graphprof.results.report import DeviceReport
 from graphprof.trace.model import Trace
@@ -59,7 +59,8 @@ def headline(devices: Sequence[DeviceReport], trace: Trace, cpu: CpuReport | Non
 
 def _on_the_cpu(cpu: CpuReport) -> str:
     span = sum(cpu.time_ns.values())
-    steps = f", with {count(len(cpu.steps), 'step')} of {duration(cpu.step_ns)}" if cpu.step_ns else ""
+    length = cpu.step_ns and step_length(cpu.step_ns, cpu.step_range_ns)
+    steps = f", with {count(len(cpu.steps), 'step')} of {length}" if length else ""
     loader = f" {percent(cpu.dataloader_ns / span)} went to waiting for the data loader." if cpu.dataloader_ns else ""
     return f" The CPU's part lasts {duration(span)}{steps}.{loader}"
 

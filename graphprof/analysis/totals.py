@@ -70,6 +70,7 @@ def add_up(found: DeviceDiagnosis, window: Window) -> Totals:
         largest_gaps=culprits.largest_gaps(device, idle, host_idle),
         steps=_steps(found, inside),
         step_ns=steps.median_ns(main_steps),
+        step_range_ns=steps.range_ns(main_steps),
         phase_step_ns=FrozenMap({phase: ns for phase, rows in phases.items() if (ns := steps.median_ns(rows))}),
         tokens_per_s=token_rates(steps, inside),
         slow_steps=slow_steps.on_gpu(found, window),

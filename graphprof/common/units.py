@@ -4,6 +4,8 @@ US = 1_000
 MS = 1_000_000
 SECOND = 1_000_000_000
 
+UNLIKE_STEPS = 1.25  # the longest over the shortest. Below it, the median is near every step
+
 
 def duration(ns: float) -> str:
     """About three significant digits in the largest unit that fits: `40.5 ms`."""
@@ -51,3 +53,10 @@ def span_of(low: int, high: int) -> str:
     """`4.4 to 4.6 ms`, or `900 us to 1.1 ms`."""
     first, last = duration(low), duration(high)
     return f"{first.split()[0] if first.split()[-1] == last.split()[-1] else first} to {last}"
+
+
+def step_length(median: int, extremes: tuple[int, int] | None) -> str:
+    """`6 ms`, or for steps of unlike lengths `5.9 to 36 ms (median 6 ms)`."""
+    if extremes and extremes[1] > UNLIKE_STEPS * extremes[0]:
+        return f"{span_of(*extremes)} (median {duration(median)})"
+    return duration(median)

@@ -183,3 +183,4 @@ class CpuReport:
     time_ns: FrozenMap[int] = field(default_factory=lambda: FrozenMap({}))  # all of the time, by cause
     slow_steps: tuple[TracedSlowStep, ...] = ()
     typical_step: TypicalStep | None = None  # for `diff` and the gates; None where a GPU's work may be missing
+    step_range_ns: tuple[int, int] | None = None  # the shortest and the longest of the steps behind step_ns

@@ -156,6 +156,7 @@ class DeviceReport:
     excluded_ns: int = 0  # between start_ns and end_ns, but outside a window that is in several pieces
     tokens_per_s: FrozenMap[float] = field(default_factory=lambda: FrozenMap({}))  # a server's, by phase
     slow_steps: tuple[TracedSlowStep, ...] = ()
+    step_range_ns: tuple[int, int] | None = None  # the shortest and the longest of the steps behind step_ns
 
     @property
     def span_ns(self) -> int:

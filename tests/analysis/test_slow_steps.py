@@ -87,3 +87,23 @@ def test_a_slow_step_has_the_traces_name_for_it_and_a_bare_place(tmp_path, on_gp
     (slow,) = report.traces[0].main_worker.slow_steps
     assert (slow.step, slow.where) == (4, "train.py:5 (flush)")
     assert re.search(rf"{called} took .*, in Python at train.py:5 \(flush\)\.", " ".join(str(report).split()))
+
+
+@pytest.mark.parametrize("on_gpu", [True, False])
+@pytest.mark.parametrize(
+    ("lengths", "said"),
+    [
+        ([6, 6, 6, 36] * 3, "6 to 36 ms (median 6 ms)"),
+        ([6, 36] * 3, "6 to 36 ms (median 21 ms)"),
+        ([28, 28, 54], "28 to 54 ms (median 28 ms)"),
+        ([28, 28, 30], "28 ms"),
+    ],
+)
+def test_steps_of_unlike_lengths_are_given_as_a_range(tmp_path, on_gpu, lengths, said):
+    program = Program()
+    for number, ms in enumerate(lengths):
+        with program.inside(f"ProfilerStep#{number}"), program.inside("aten::mm", "cpu_op"):
+            program.kernel("gemm", 1000 * ms) if on_gpu else program.wait(1000 * ms - 4)
+    report = graphprof.analyze(program.save(tmp_path / "t.json"))
+    assert f"{len(lengths)} steps of {said}" in " ".join(str(report).split())
+    assert said in graphprof.to_markdown(report)

@@ -53,9 +53,16 @@ class Steps:
         return np.array([each == phase for each in self.phases], bool)
 
     def median_ns(self, rows: Ints) -> int | None:
-        """The median length of these steps, counting only whole steps if there are any."""
+        return round(np.median(self._lengths(rows))) if len(rows) else None
+
+    def range_ns(self, rows: Ints) -> tuple[int, int] | None:
+        lengths = self._lengths(rows)
+        return (int(lengths.min()), int(lengths.max())) if len(rows) else None
+
+    def _lengths(self, rows: Ints) -> Ints:
+        """The lengths of these steps, counting only whole steps if there are any."""
         rows = rows[self.whole[rows]] if self.whole[rows].any() else rows
-        return round(np.median(self.end[rows] - self.start[rows])) if len(rows) else None
+        return self.end[rows] - self.start[rows]
 
 
 def find_steps(devices: Sequence[Device]) -> list[Steps]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from graphprof.common.units import duration, percent
+from graphprof.common.units import duration, percent, step_length
 from graphprof.results.advice import QueuedWait
 from graphprof.results.busy import KERNEL_CLASSES
 from graphprof.results.report import DeviceReport, Gap, Step, TraceReport, drawn_times
@@ -92,7 +92,8 @@ def _step_times(device: DeviceReport, trace: TraceReport) -> Content:
     unprofiled = trace.session.unprofiled_step_ns if trace.session else None
     traced = {f"{phase.capitalize()}, as traced": ns for phase, ns in device.phase_step_ns.items()}
     times = {"As traced": None if traced else device.step_ns, **traced, "With no profiler": unprofiled}
-    bars = [Bar(name, ns, duration(ns), "rest") for name, ns in times.items() if ns]
+    extremes = {"As traced": device.step_range_ns}
+    bars = [Bar(name, ns, step_length(ns, extremes.get(name)), "rest") for name, ns in times.items() if ns]
     if forecast := device.graphs.forecast_step_ns:
         bars.append(Bar("As one CUDA graph (forecast)", forecast, f"≈{duration(forecast)}", "replay", inferred=True))
     tokens = device.tokens_per_s and muted(tokens_text(device))

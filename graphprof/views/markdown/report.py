@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from graphprof.common.units import count, duration, percent, span_of
+from graphprof.common.units import count, duration, percent, span_of, step_length
 from graphprof.results.advice import Finding, Fix, PlanStep
 from graphprof.results.busy import KERNEL_CLASSES
 from graphprof.results.causes import BY_KEY
@@ -107,7 +107,7 @@ def _findings(title: str, findings: Sequence[Finding], verbose: bool) -> Iterato
 def _device(device: DeviceReport, numbered: bool) -> str:
     facts = [f"GPU {device.id}" if numbered else "", code(device.name), duration(device.span_ns)]
     if device.step_ns:
-        facts.append(f"{duration(device.step_ns)} a step")
+        facts.append(f"{step_length(device.step_ns, device.step_range_ns)} a step")
     shares = {BY_KEY[part].label: device.share(ns) for part, ns in drawn_times(device).items()}
     return f"{', '.join(filter(None, facts))}: {_listed(shares)}"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from graphprof.common.units import count, duration, percent
+from graphprof.common.units import count, duration, percent, step_length
 from graphprof.results.report import DeviceReport, TraceReport
 from graphprof.views.terminal.busy import kernel_time
 from graphprof.views.terminal.parts import MIN_LEGEND_SHARE, line
@@ -33,7 +33,7 @@ def _step_and_graphs(device: DeviceReport, trace: TraceReport) -> Iterator[str]:
         step = None
     if step:
         phases = ", ".join(f"{phase} {duration(ns)}" for phase, ns in device.phase_step_ns.items())
-        length = f": {phases}" if phases else f" of {duration(step)}"
+        length = f": {phases}" if phases else f" of {step_length(step, device.step_range_ns)}"
         found = ", found from repetition" if any(each.inferred for each in device.steps) else ""
         yield f"{count(len(device.steps), 'step')}{length}{found}"
         if trace.session and trace.session.unprofiled_step_ns:
