@@ -16,7 +16,7 @@ ClockSource = Literal["samples", "kernels", "unknown"]
 
 @dataclass(frozen=True)
 class TimeChange:
-    """The time of an op or a cause in one step, at equal clock."""
+    """The time of an op, a kernel class or a cause in one step, at equal clock."""
 
     name: str
     before_ns: int
@@ -28,7 +28,7 @@ class KernelChange:
     """A kernel's time in one step, at equal clock."""
 
     name: str
-    op: str
+    op: str  # empty in a diff by classes
     before_ns: int
     after_ns: int
     before_calls: float
@@ -93,6 +93,7 @@ class Diff(Result):
     worst_change: float = 0.0  # code_change with the steps that were left out, and with no clock that was not recorded
     doubt: str = ""  # what limits the answer most, and what to record for a sharper one
     memory: MemoryChange | None = None  # where both runs recorded it
+    classes: tuple[TimeChange, ...] = ()  # in place of `ops`, where work may only have lost or gained its op
     _reports: tuple[Report, ...] = field(default=(), compare=False)  # of each side's one trace, to draw its steps from
 
     @property

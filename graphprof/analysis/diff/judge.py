@@ -36,7 +36,7 @@ def judge(before: list[Run], after: list[Run]) -> Diff:
     gpu_bound, clock_ns = sum(step.gpu_bound_share for step in steps) / 2, clock.work_ns(traced.reach)
     lengths = lengths_without(steps, clock.slower, clock_ns * gpu_bound)
     times = [clock.kernel_ns(side, traced.reach) for side in (0, 1)]
-    ops, kernels = line_up((steps[0].kernels, steps[1].kernels), times)
+    work = line_up((steps[0].kernels, steps[1].kernels), times)
     diff = Diff(
         headline="",
         verdict=verdict if told else "inconclusive",
@@ -49,15 +49,16 @@ def judge(before: list[Run], after: list[Run]) -> Diff:
         before=_side(old, steps[0], len(before), lengths[0]),
         after=_side(new, steps[1], len(after), lengths[1]),
         causes=_causes(steps, clock.slower, clock_ns, gpu_bound, whole=old.is_old or new.is_old),
-        ops=ops,
-        kernels=kernels,
+        ops=work.ops,
+        kernels=work.kernels,
+        classes=work.classes,
         basis="unprofiled" if timed else "traced",
         kinds=pair.kind_changes(),
         worst_change=code.worst + sum(max(change, 0.0) for change in odd.values()),
         doubt=reason or cautions.largest_doubt(runs, code, odd),
     )
     if any(run.lacks_kinds and len(cycle.kinds) > 1 for run, cycle in zip(runs, pair.cycles, strict=True)):
-        diff = replace(diff, causes=(), ops=(), kernels=())
+        diff = replace(diff, causes=(), ops=(), kernels=(), classes=())
     return replace(diff, headline=words.headline(diff), warnings=cautions.warnings(diff, runs, pair, odd))
 
 

@@ -2,16 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
 
-from graphprof.results.busy import IN_REPLAY
+from graphprof.analysis.busy.classes import class_of_name
+from graphprof.results.busy import IN_REPLAY, KERNEL_CLASSES
 from graphprof.results.diff import KernelChange, TimeChange
 from graphprof.results.origins import NO_OP
 from graphprof.results.typical_step import OTHER_KERNELS, StepKernel
 
 _Row = TypeVar("_Row", TimeChange, KernelChange)
-UNNAMED = (NO_OP, IN_REPLAY)
+UNNAMED = (NO_OP, IN_REPLAY, "")  # the last where kernels are lined up by name alone
+# Of the lighter side's kernel time. Where this much may only have lost or gained its op, ops' changes would mislead.
+MAX_UNSURE_SHARE = 0.05
 
 
 @dataclass
@@ -24,14 +27,45 @@ class _Sum:
 _ByOp = dict[str, dict[str, _Sum]]  # op -> kernel name -> its sum
 
 
-def line_up(
-    kernels: tuple[Sequence[StepKernel], Sequence[StepKernel]], times: Sequence[Sequence[float]]
-) -> tuple[tuple[TimeChange, ...], tuple[KernelChange, ...]]:
-    """The ops and the kernels. `times` has each kernel's time at equal clock, for each side."""
+class Lineup(NamedTuple):
+    kernels: tuple[KernelChange, ...]
+    ops: tuple[TimeChange, ...] = ()
+    classes: tuple[TimeChange, ...] = ()  # in place of the ops
+
+
+def line_up(kernels: Sequence[Sequence[StepKernel]], times: Sequence[Sequence[float]]) -> Lineup:
+    """Both arguments have an entry for each side. `times` has each kernel's time at equal clock."""
+    found = _lined_up(kernels, times)
+    if _unsure_ns(found) <= MAX_UNSURE_SHARE * min(map(sum, times)):
+        return found
+    rows = _lined_up([[replace(each, op="") for each in side] for side in kernels], times).kernels
+    return Lineup(rows, classes=_by_class(rows, {each.name for side in kernels for each in side if not each.computes}))
+
+
+def _unsure_ns(found: Lineup) -> int:
+    """The time that ops lost while kernels with no op gained it, or the reverse. It may be the same ops' work."""
+    ops = [each.after_ns - each.before_ns for each in found.ops if each.name not in UNNAMED]
+    unnamed = [each.after_ns - each.before_ns for each in found.kernels if each.op in UNNAMED]
+    return max(min(sum(max(-sign * ns, 0) for ns in ops), sum(max(sign * ns, 0) for ns in unnamed)) for sign in (1, -1))
+
+
+def _by_class(rows: Sequence[KernelChange], transfers: set[str]) -> tuple[TimeChange, ...]:
+    """A class comes from the kernel's name alone, which both sides have."""
+    titles = [f"{title} kernels" for title in (KERNEL_CLASSES | {"transpose": "transposing"}).values()]
+    before, after = Counter[str](), Counter[str]()
+    for row in rows:
+        title = "copies and collectives" if row.name in transfers else titles[class_of_name(row.name)]
+        title = "small kernels" if row.name == OTHER_KERNELS else title
+        before[title] += row.before_ns
+        after[title] += row.after_ns
+    return changes(before, after)
+
+
+def _lined_up(kernels: Sequence[Sequence[StepKernel]], times: Sequence[Sequence[float]]) -> Lineup:
     old, new = _by_op(kernels[0], times[0], kernels[1]), _by_op(kernels[1], times[1], kernels[0])
     ops = changes(*({op: sum(each.ns for each in sums.values()) for op, sums in side.items()} for side in (old, new)))
     rows = [row for op in {**old, **new} for row in _of_op(op, old.get(op, {}), new.get(op, {}))]
-    return ops, _largest_first(rows)
+    return Lineup(_largest_first(rows), ops)
 
 
 def changes(before: Mapping[str, float], after: Mapping[str, float]) -> tuple[TimeChange, ...]:
@@ -44,13 +78,20 @@ def _largest_first(rows: list[_Row]) -> tuple[_Row, ...]:
 
 
 def _by_op(kernels: Sequence[StepKernel], times: Sequence[float], others: Sequence[StepKernel]) -> _ByOp:
-    """A kernel with no op, as inside a graph, takes the ops that it has on the other side, in their proportions."""
-    known: dict[str, Counter[str]] = defaultdict(Counter)
+    """A kernel with no op, as inside a graph, takes the ops that it has on the other side, in their proportions.
+
+    One kernel serves many ops, so its grid must be the same too, where both sides give one.
+    """
+    known: dict[str, list[StepKernel]] = defaultdict(list)
     for other in others:
-        known[other.name][other.op] += other.gpu_ns
+        if other.gpu_ns > 0 and other.name != OTHER_KERNELS:
+            known[other.name].append(other)
     sums: _ByOp = defaultdict(lambda: defaultdict(_Sum))
     for kernel, ns in zip(kernels, times, strict=True):
-        ops = Counter({op: time for op, time in known[kernel.name].items() if time > 0})
+        ops: Counter[str] = Counter()
+        for twin in known[kernel.name]:
+            if twin.launch == kernel.launch or not (twin.launch and kernel.launch):
+                ops[twin.op] += twin.gpu_ns
         borrows = kernel.op in UNNAMED and ops and not ops.keys() & {kernel.op, IN_REPLAY}
         shares = {op: time / ops.total() for op, time in ops.items()} if borrows else {kernel.op: 1}
         for op, share in shares.items():

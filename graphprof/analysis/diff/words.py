@@ -97,24 +97,25 @@ def _clock(diff: Diff) -> str:
 
 def _new_or_gone(diff: Diff) -> str:
     """An op can come or go and leave the step as it was, by running while the GPU would have waited."""
+    unnamed = sum(abs(each.after_ns - each.before_ns) for each in diff.ops if each.name in UNNAMED)  # may be its work
     for op in diff.ops:
         ns = op.before_ns + op.after_ns
-        if not (op.before_ns and op.after_ns) and op.name not in UNNAMED and ns >= NOTABLE_OP * diff.before.step_ns:
+        if not (op.before_ns and op.after_ns) and ns - unnamed >= NOTABLE_OP * diff.before.step_ns:
             return f"{op.name} is {'new' if op.after_ns else 'gone'}, at {duration(ns)} a step."
     return ""
 
 
 def _movers(diff: Diff) -> str:
-    """Busy time is named by its ops, or by its kernels where it has none, and idle time by its causes."""
+    """Busy time is named by its classes or ops, or else by its kernels, and idle time by its causes."""
     idle = [
         replace(each, name=f"idle time ({BY_KEY[each.name].label if each.name in BY_KEY else each.name})")
         for each in diff.causes
         if each.name not in (*_OVERLAPS, "graph_hidden")
     ]
     hidden = [replace(each, name="work hidden in graph loops") for each in diff.causes if each.name == "graph_hidden"]
-    ops = [each for each in diff.ops if each.name not in UNNAMED]
-    ops += [
-        TimeChange(briefly(each.name), each.before_ns, each.after_ns) for each in diff.kernels if each.op in UNNAMED
+    ops = list(diff.classes) or [
+        *(each for each in diff.ops if each.name not in UNNAMED),
+        *(TimeChange(briefly(each.name), each.before_ns, each.after_ns) for each in diff.kernels if each.op in UNNAMED),
     ]
     sign = 1 if diff.verdict == "slower" else -1
 
@@ -123,7 +124,7 @@ def _movers(diff: Diff) -> str:
 
     # Work that now runs beside other work, or no longer does, changes the step though no op's time has changed.
     busy = [each for each in diff.causes if each.name in _OVERLAPS]
-    if busy and (by_overlap := sum(map(moved, busy)) - sum(map(moved, diff.ops))) > 0:
+    if busy and (by_overlap := sum(map(moved, busy)) - sum(map(moved, diff.classes or diff.ops))) > 0:
         ops.append(TimeChange(_OVERLAPS[max(busy, key=moved).name], 0, sign * by_overlap))
     if any(bool(each.before_ns) != bool(each.after_ns) for each in hidden):
         ops, hidden = [], []  # work that only went out of sight, or came into it, did not move

@@ -17,7 +17,9 @@ def diff_body(diff: Diff, setting: PageSetting) -> Body:
     # A rare op may be in none of the steps that are drawn.
     drawn = {(name, label.caption or None) for label in scene.labels for name in (label.name, label.caption)}
     links = Links(holds=lambda query: (query.name, query.op) in drawn)
-    longest = max([1, *(ns for row in (*diff.ops, *diff.causes) for ns in (row.before_ns, row.after_ns))])
+    longest = max(
+        [1, *(ns for row in (*diff.ops, *diff.classes, *diff.causes) for ns in (row.before_ns, row.after_ns))]
+    )
 
     def pair(row: TimeChange | KernelChange) -> Markup:
         """Two bars, with before above after."""
@@ -37,7 +39,7 @@ def diff_body(diff: Diff, setting: PageSetting) -> Body:
         tag("div", key("rest", "Before"), key("kernel", "After"), class_="legend"),
         tag(
             "div",
-            draw(tables.OPS, diff, links, picture=pair),
+            draw(tables.of_work(diff), diff, links, picture=pair),
             draw(tables.CAUSES, diff, picture=pair),
             class_="tables",
         ),

@@ -15,6 +15,6 @@ def diff(result: Diff, verbose: bool) -> Iterator[str]:
     yield remarks(result.gates, result.errors, [notice.message for notice in result.warnings], verbose)
     yield draw(tables.SIDES, result)
     shown = result if verbose else tables.moved(result)
-    yield from titled(tables.OPS, shown, verbose)
+    yield from titled(tables.of_work(result), shown, verbose)
     yield from titled(tables.CAUSES, shown, verbose)
     yield from titled(tables.KERNELS, shown, verbose, folded=True)

@@ -22,6 +22,7 @@ def moved(diff: Diff) -> Diff:
     return replace(
         diff,
         ops=tuple(filter(shown, diff.ops)),
+        classes=tuple(filter(shown, diff.classes)),
         causes=tuple(filter(shown, diff.causes)),
         kernels=tuple(filter(shown, diff.kernels)),
     )
@@ -74,6 +75,9 @@ OPS = Table(
     TimeChange,
     (Column("Op", "name", NAME, search=lambda row: Query(row.name, row.name)), *_FIGURES),
 )
+CLASSES = Table(
+    "Classes, as many kernels have no op", "classes", TimeChange, (Column("Class", "name", NAME), *_FIGURES)
+)
 CAUSES = Table(
     "Where the step's time went",
     "causes",
@@ -85,11 +89,16 @@ KERNELS = Table(
     "kernels",
     KernelChange,
     (
-        Column("Kernel", "name", KERNEL, search=lambda row: Query(row.name, row.op, row.before_name)),
-        Column("Op", "op", TEXT),
+        Column("Kernel", "name", KERNEL, search=lambda row: Query(row.name, row.op or None, row.before_name)),
+        Column("Op", "op", TEXT, lambda row, _: row.op or None),
         *_FIGURES[:3],
         Column("How", "how", Format(str), _what_changed),
     ),
 )
 
-FRAMES: Frames = {table.source: own_frame(table) for table in (OPS, KERNELS, CAUSES, SIDES)}
+FRAMES: Frames = {table.source: own_frame(table) for table in (OPS, CLASSES, KERNELS, CAUSES, SIDES)}
+
+
+def of_work(diff: Diff) -> Table:
+    """The table of ops, or of the classes that stand in for them."""
+    return CLASSES if diff.classes else OPS

@@ -10,7 +10,7 @@ from graphprof.views.terminal.parts import line, more, warnings
 from graphprof.views.terminal.table import draw
 
 # As many of each as fit one screen.
-ROWS = ((tables.OPS, 5), (tables.CAUSES, 3), (tables.KERNELS, 4))
+OPS, CAUSES, KERNELS = 5, 3, 4
 WARNINGS = 3
 
 
@@ -19,7 +19,7 @@ def diff(result: Diff, console: Console, verbose: bool) -> Iterator[RenderableTy
     yield from warnings(result.warnings, None if verbose else WARNINGS)
     yield from draw(tables.SIDES, result)
     shown = result if verbose else tables.moved(result)
-    for table, most in ROWS:
+    for table, most in ((tables.of_work(result), OPS), (tables.CAUSES, CAUSES), (tables.KERNELS, KERNELS)):
         limit = None if verbose else most
         yield from draw(table, shown, limit)
         yield from more(len(table.rows(shown)), limit, "row")

@@ -9,8 +9,10 @@ import numpy as np
 
 from graphprof.common.units import duration
 from graphprof.results.advice import CPU
+from graphprof.results.busy import IN_REPLAY
 from graphprof.results.diff import Diff, DiffSide
 from graphprof.results.evidence import Evidence
+from graphprof.results.origins import NO_OP
 from graphprof.results.report import DeviceReport, Report
 from graphprof.results.typical_step import OTHER_KERNELS
 from graphprof.trace.intervals import Intervals
@@ -55,8 +57,9 @@ def diff_scene(diff: Diff, budget: Budget) -> Scene:
             f"The tables pool small launches as {OTHER_KERNELS}, so a search may find more than a row has."
         )
     rows = _work(before), _work(after)
-    for own, other in (rows, rows[::-1]):
-        _borrow_ops(own, other, scene.labels)
+    unmatched = {row.name for row in diff.kernels if row.op in (IN_REPLAY, NO_OP)}
+    for own, other in () if diff.classes else (rows, rows[::-1]):
+        _borrow_ops(own, other, scene.labels, unmatched)
     return within_budget(scene, budget)
 
 
@@ -131,16 +134,16 @@ def _work(groups: list[Group]) -> list[Row]:
     return [row for group in groups for lane in group.lanes if lane.kind == "work" for row in lane.rows]
 
 
-def _borrow_ops(own: list[Row], other: list[Row], labels: Labels) -> None:
+def _borrow_ops(own: list[Row], other: list[Row], labels: Labels, unmatched: set[str]) -> None:
     """Gives kernels with no op, as inside a graph, the ops that they have in the other run.
 
     The calls of a kernel are laid end to end in both runs. Where it serves several ops, they then get about the
-    shares of its time that the tables give them.
+    shares of its time that the tables give them. The tables found no op for the `unmatched` names.
     """
     known = list(labels)
     theirs = _calls(other, known)
     for name, calls in _calls(own, known).items():
-        unnamed = [call for call in calls if not call.label.caption]
+        unnamed = [call for call in calls if not call.label.caption and name not in unmatched]
         if not unnamed or not (named := theirs.get(name)) or not all(call.label.caption for call in named):
             continue
         lengths, ends = np.array([call.ns for call in unnamed]), np.cumsum([call.ns for call in named])

@@ -47,15 +47,39 @@ def test_a_model_of_many_kernels_keeps_its_ops_exact(tmp_path):
 
 
 def test_graphs_on_one_side_draw_a_warning_and_borrow_the_others_ops(tmp_path):
-    graphed = Program()
-    for number in range(6):
-        with graphed.inside(f"ProfilerStep#{number}"):
-            graphed.replay(*((name, length) for _, name, length, _ in MODEL))
-
-    diff = diffed(tmp_path, run(), graphed)
+    diff = diffed(tmp_path, run(), replayed(*((name, length) for _, name, length, _ in MODEL)))
 
     assert "graphs_on_one_side" in [notice.code for notice in diff.warnings]
     assert {op.name: op.after_ns for op in diff.ops} == {op: 1000 * length for op, _, length, _ in MODEL}
+
+
+def replayed(*kernels):
+    program = Program()
+    for number in range(6):
+        with program.inside(f"ProfilerStep#{number}"):
+            program.replay(*kernels)
+    return program
+
+
+@pytest.mark.parametrize("new", [("gemm_bf16", 200), ("gemm", 200, {"grid": 9})], ids=["another name", "another grid"])
+def test_work_that_may_only_have_lost_its_op_is_told_by_class(tmp_path, new):
+    graphed = replayed(new, ("gelu", 200), ("norm", 200))
+
+    faster, slower = diffed(tmp_path, run(), graphed), diffed(tmp_path, graphed, run())
+
+    assert faster.headline.endswith("What moved most: GEMM kernels -400 us.")
+    assert slower.headline.endswith("What moved most: GEMM kernels +400 us.")
+    assert (faster.ops, faster.classes[0].after_ns) == ((), 200_000)
+    for view in (str, graphprof.to_markdown):
+        assert "aten::mm" not in view(faster) and "many kernels have no op" in view(faster)
+
+
+def test_a_small_op_that_went_into_a_graph_is_not_called_gone(tmp_path):
+    graphed = replayed(*((name, length) for _, name, length, _ in MODEL), ("fused_add", 30))
+
+    diff = diffed(tmp_path, run([*MODEL, ("aten::add", "add", 30, 0)]), graphed)
+
+    assert (diff.verdict, "gone" in diff.headline, diff.classes) == ("same", False, ())
 
 
 def test_kernels_that_a_graph_loop_hides_are_not_called_a_saving(samples):
