@@ -94,6 +94,7 @@ class Diff(Result):
     doubt: str = ""  # what limits the answer most, and what to record for a sharper one
     memory: MemoryChange | None = None  # where both runs recorded it
     classes: tuple[TimeChange, ...] = ()  # in place of `ops`, where work may only have lost or gained its op
+    streams_overlap: bool = False  # the times of ops, classes and kernels add up to more than the GPU worked
     _reports: tuple[Report, ...] = field(default=(), compare=False)  # of each side's one trace, to draw its steps from
 
     @property

@@ -13,6 +13,8 @@ from graphprof.results.causes import HOST_CAUSES
 from graphprof.results.diff import Diff, DiffSide, TimeChange, Verdict
 from graphprof.results.typical_step import TypicalStep
 
+NOTABLE_OVERLAP = 1.05  # kernel time over busy time. The ends of kernels on one stream overlap by less
+
 _OLD_PART = {"copy": "compute", **dict.fromkeys(HOST_CAUSES, "host")}  # where the first release counted each
 
 
@@ -52,6 +54,7 @@ def judge(before: list[Run], after: list[Run]) -> Diff:
         ops=work.ops,
         kernels=work.kernels,
         classes=work.classes,
+        streams_overlap=any(map(_streams_overlap, steps)),
         basis="unprofiled" if timed else "traced",
         kinds=pair.kind_changes(),
         worst_change=code.worst + sum(max(change, 0.0) for change in odd.values()),
@@ -69,6 +72,11 @@ def _verdict(code: Estimate) -> Verdict:
     if high < -code.noise:
         return "faster"
     return "same" if -code.noise <= low and high <= code.noise else "inconclusive"
+
+
+def _streams_overlap(step: TypicalStep) -> bool:
+    busy = sum(step.parts_ns.get(part, 0) for part in ("compute", "copy", "exposed_comm"))
+    return sum(kernel.gpu_ns for kernel in step.kernels) > NOTABLE_OVERLAP * busy
 
 
 def _causes(

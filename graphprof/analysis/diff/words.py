@@ -124,13 +124,18 @@ def _movers(diff: Diff) -> str:
 
     # Work that now runs beside other work, or no longer does, changes the step though no op's time has changed.
     busy = [each for each in diff.causes if each.name in _OVERLAPS]
-    if busy and (by_overlap := sum(map(moved, busy)) - sum(map(moved, diff.classes or diff.ops))) > 0:
+    by_overlap = sum(map(moved, busy)) - sum(map(moved, diff.classes or diff.ops))
+    if busy and by_overlap > 0:
         ops.append(TimeChange(_OVERLAPS[max(busy, key=moved).name], 0, sign * by_overlap))
     if any(bool(each.before_ns) != bool(each.after_ns) for each in hidden):
         ops, hidden = [], []  # work that only went out of sight, or came into it, did not move
     # The step with no profiler may have changed for a reason that the traced one does not show.
     is_shown = diff.basis == "traced" or sign * diff.step_change >= MIN_MOVER_SHARE * abs(diff.code_change or 0)
-    return _largest([*ops, *idle, *hidden], sign) if is_shown else ""
+    text = _largest([*ops, *idle, *hidden], sign) if is_shown else ""
+    if text and ops and diff.streams_overlap and -by_overlap >= NOTABLE_OP * diff.before.step_ns:
+        times = (duration(sum(getattr(each, key) for each in busy)) for key in ("before_ns", "after_ns"))
+        text += f" Kernel times add up streams that overlap: the GPU's busy time went from {' to '.join(times)}."
+    return text
 
 
 def _largest(changes: Sequence[TimeChange], sign: int) -> str:

@@ -100,5 +100,8 @@ FRAMES: Frames = {table.source: own_frame(table) for table in (OPS, CLASSES, KER
 
 
 def of_work(diff: Diff) -> Table:
-    """The table of ops, or of the classes that stand in for them."""
-    return CLASSES if diff.classes else OPS
+    """The table of ops, or of the classes that stand in for them. A sum over streams is no share of the step."""
+    table = CLASSES if diff.classes else OPS
+    if diff.streams_overlap:
+        return replace(table, title=f"{table.title}, summed over streams that overlap", columns=table.columns[:-1])
+    return table

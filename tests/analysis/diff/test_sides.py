@@ -82,6 +82,22 @@ def test_a_small_op_that_went_into_a_graph_is_not_called_gone(tmp_path):
     assert (diff.verdict, "gone" in diff.headline, diff.classes) == ("same", False, ())
 
 
+def test_times_that_add_up_streams_say_so_and_are_no_share_of_the_step(tmp_path):
+    def towers(length, streams):
+        program = Program()
+        for number in range(6):
+            with program.inside(f"ProfilerStep#{number}"):
+                for stream in streams:
+                    program.kernel("gemm", length, op="aten::mm", stream=stream)
+        return program
+
+    two, one = (diffed(tmp_path, towers(8000, streams), towers(2000, streams)) for streams in ((7, 8), (7,)))
+
+    assert "aten::mm -12 ms. Kernel times add up streams that overlap" in two.headline
+    assert two.headline.endswith("busy time went from 8 ms to 2 ms.")
+    assert "-150" not in str(two) and "summed over streams" in str(two) and "overlap" not in str(one)
+
+
 def test_kernels_that_a_graph_loop_hides_are_not_called_a_saving(samples):
     diff = graphprof.diff(samples / "quadrants-eager.json.gz", samples / "quadrants-graph.json.gz")
 
