@@ -39,7 +39,7 @@ def line_up(kernels: Sequence[Sequence[StepKernel]], times: Sequence[Sequence[fl
     if _unsure_ns(found) <= MAX_UNSURE_SHARE * min(map(sum, times)):
         return found
     rows = _lined_up([[replace(each, op="") for each in side] for side in kernels], times).kernels
-    return Lineup(rows, classes=_by_class(rows, {each.name for side in kernels for each in side if not each.computes}))
+    return Lineup(rows, classes=_by_class(kernels, times))
 
 
 def _unsure_ns(found: Lineup) -> int:
@@ -49,16 +49,16 @@ def _unsure_ns(found: Lineup) -> int:
     return max(min(sum(max(-sign * ns, 0) for ns in ops), sum(max(sign * ns, 0) for ns in unnamed)) for sign in (1, -1))
 
 
-def _by_class(rows: Sequence[KernelChange], transfers: set[str]) -> tuple[TimeChange, ...]:
+def _by_class(kernels: Sequence[Sequence[StepKernel]], times: Sequence[Sequence[float]]) -> tuple[TimeChange, ...]:
     """A class comes from the kernel's name alone, which both sides have."""
     titles = [f"{title} kernels" for title in (KERNEL_CLASSES | {"transpose": "transposing"}).values()]
-    before, after = Counter[str](), Counter[str]()
-    for row in rows:
-        title = "copies and collectives" if row.name in transfers else titles[class_of_name(row.name)]
-        title = "small kernels" if row.name == OTHER_KERNELS else title
-        before[title] += row.before_ns
-        after[title] += row.after_ns
-    return changes(before, after)
+    known = {each.name: "copies and collectives" for side in kernels for each in side if not each.computes}
+    known[OTHER_KERNELS] = "small kernels"
+    sums: list[dict[str, float]] = [defaultdict(float), defaultdict(float)]
+    for side in (0, 1):
+        for kernel, ns in zip(kernels[side], times[side], strict=True):
+            sums[side][known.get(kernel.name) or titles[class_of_name(kernel.name)]] += ns
+    return changes(*sums)
 
 
 def _lined_up(kernels: Sequence[Sequence[StepKernel]], times: Sequence[Sequence[float]]) -> Lineup:

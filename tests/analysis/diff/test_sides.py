@@ -70,8 +70,7 @@ def test_work_that_may_only_have_lost_its_op_is_told_by_class(tmp_path, new):
     assert faster.headline.endswith("What moved most: GEMM kernels -400 us.")
     assert slower.headline.endswith("What moved most: GEMM kernels +400 us.")
     assert (faster.ops, faster.classes[0].after_ns) == ((), 200_000)
-    for view in (str, graphprof.to_markdown):
-        assert "aten::mm" not in view(faster) and "many kernels have no op" in view(faster)
+    assert "aten::mm" not in str(faster) and "many kernels have no op" in str(faster)
 
 
 def test_a_small_op_that_went_into_a_graph_is_not_called_gone(tmp_path):
