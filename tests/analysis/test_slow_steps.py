@@ -5,6 +5,7 @@ import pytest
 from program import Program
 
 import graphprof
+from graphprof.cli.main import main
 
 
 def traced(tmp_path, extra, steps=40):
@@ -99,11 +100,12 @@ def test_a_slow_step_has_the_traces_name_for_it_and_a_bare_place(tmp_path, on_gp
         ([28, 28, 30], "28 ms"),
     ],
 )
-def test_steps_of_unlike_lengths_are_given_as_a_range(tmp_path, on_gpu, lengths, said):
+def test_steps_of_unlike_lengths_are_given_as_a_range(tmp_path, capsys, on_gpu, lengths, said):
     program = Program()
     for number, ms in enumerate(lengths):
         with program.inside(f"ProfilerStep#{number}"), program.inside("aten::mm", "cpu_op"):
             program.kernel("gemm", 1000 * ms) if on_gpu else program.wait(1000 * ms - 4)
     report = graphprof.analyze(program.save(tmp_path / "t.json"))
     assert f"{len(lengths)} steps of {said}" in " ".join(str(report).split())
-    assert said in graphprof.to_markdown(report)
+    main(["analyze", str(tmp_path / "t.json"), "--markdown"])
+    assert said in capsys.readouterr().out

@@ -73,7 +73,7 @@ def _trace(trace: TraceReport, verbose: bool) -> Iterator[str]:
     if trace.devices:
         gpu = busiest(trace.devices)
         if gpu.tokens_per_s:
-            yield prose(tokens_text(busiest))
+            yield prose(tokens_text(gpu))
         if total := sum(gpu.class_ns.values()):
             shares = {KERNEL_CLASSES.get(key, key): ns / total for key, ns in gpu.class_ns.items()}
             yield f"Kernel time: {_listed(shares)}."
