@@ -52,11 +52,13 @@ class CpuWork:
         waits = loading.within(steps.start, steps.end).tolist()
         calls, own = self._by_name(window)
         whole = rows[(lengths[rows] == steps.lengths[rows]) & (lengths[rows] > 0)]
+        marks = [] if self._is_inferred else self._names
         return CpuReport(
             start_ns=int(time.start[0]),
             end_ns=int(time.end[-1]),
             dataloader_ns=loading.total,
             step_ns=round(np.median(lengths[rows])) if len(rows) else None,
+            step_range_ns=(int(lengths[rows].min()), int(lengths[rows].max())) if len(rows) else None,
             steps=tuple(
                 CpuStep(self._names[i], int(steps.start[i]), int(steps.end[i]), waits[i]) for i in rows.tolist()
             ),
@@ -66,7 +68,7 @@ class CpuWork:
                 if calls[code]
             ),
             time_ns=FrozenMap({cause: (part & time).total for cause, part in self._parts.items()}),
-            slow_steps=find_slow_steps(steps, whole, [None] * len(steps), lambda: self._parts, self._place),
+            slow_steps=find_slow_steps(steps, whole, marks, [None] * len(steps), lambda: self._parts, self._place),
             typical_step=self._typical(time, rows[lengths[rows] > 0]) if time.total and self._is_all_the_work else None,
         )
 

@@ -156,6 +156,7 @@ class DeviceReport:
     excluded_ns: int = 0  # between start_ns and end_ns, but outside a window that is in several pieces
     tokens_per_s: FrozenMap[float] = field(default_factory=lambda: FrozenMap({}))  # a server's, by phase
     slow_steps: tuple[TracedSlowStep, ...] = ()
+    step_range_ns: tuple[int, int] | None = None  # the shortest and the longest of the steps behind step_ns
 
     @property
     def span_ns(self) -> int:
@@ -184,6 +185,10 @@ def drawn_times(device: DeviceReport) -> dict[str, int]:
     """The span, split into DRAWN_PARTS."""
     parts, copy = part_times(device), device.work_ns.get("copy", 0)
     return {**parts, "compute": parts["compute"] - copy, "copy": copy}
+
+
+def busiest(devices: Sequence[DeviceReport]) -> DeviceReport:
+    return max(devices, key=lambda device: device.busy_ns)
 
 
 def main_devices(devices: Sequence[DeviceReport]) -> tuple[DeviceReport, ...]:
@@ -241,6 +246,11 @@ class TraceReport:
     @property
     def main_devices(self) -> tuple[DeviceReport, ...]:
         return main_devices(self.devices)
+
+    @property
+    def main_worker(self) -> DeviceReport | CpuReport | None:
+        """The busiest GPU, else the CPU."""
+        return busiest(self.devices) if self.devices else self.cpu
 
     def unprofiled_step_ns(self, device: DeviceReport) -> int | None:
         """The step that a session timed, unless this GPU's figures are of parts of steps, or of a server's own."""

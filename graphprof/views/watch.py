@@ -29,7 +29,7 @@ def sentences(watch: WatchReport) -> Iterator[str]:
             whose = f" of rank {process.rank}" if process.rank is not None else ""
             yield (
                 f"Step {overdue.step}{whose} had run for {duration(overdue.ns)} when the log was last written"
-                f"{overdue.where and f', and was {overdue.where}'}."
+                f"{overdue.where and f', and was at {overdue.where}'}."
             )
     yield from (_lasting(each) for each in watch.slow_steps if each.lasting)
     alone = [each for each in watch.slow_steps if not each.lasting]
@@ -63,7 +63,7 @@ def traces(report: Report) -> Iterator[tuple[int, str]]:
 
 def _against_usual(watched: WatchedTrace, trace: TraceReport, usual_ns: int | None) -> str:
     text = f"The trace of steps {watched.step} to {watched.step + watched.steps - 1}"
-    owner = max(trace.devices, key=lambda each: each.busy_ns) if trace.devices else trace.cpu
+    owner = trace.main_worker
     if owner is None or not owner.steps or not usual_ns:
         return f"{text}: {trace.headline}"
     lengths = [step.end_ns - step.start_ns for step in owner.steps]

@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from graphprof.common.record import BreakRecord, CompileHistory, CompileRecord
+from graphprof.common.text import storable, without_site_packages
 from graphprof.switches.imports import imported
 
 # A job that keeps recompiling must not grow every trace. torch itself keeps only its last 64 compilations.
@@ -14,6 +15,11 @@ LONGEST_REASON = 300
 _RESUMES = re.compile(r"^(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+$")  # the rest of a function after a break
 _FRAME_ID = re.compile(r"(\d+)/(\d+)")
 _GUARD_OWNER = re.compile(r"^\d+/\d+: ")
+_STRING = r"""(?:'(?:\\.|[^'\\])*(?:'|$)|"(?:\\.|[^"\\])*(?:"|$))"""
+_KEY = rf"(?<=[\w\])])\[{_STRING}\]"
+# What a guard quotes that is no value: batch['ids'], tensor 'x', hasattr(self, 'cache'), and a stray quote of torch's.
+_NAME = rf"{_KEY}|(?:tensor|type of|class) '(?:{_KEY}|[^'])*'|attr\((?:{_KEY}|[\w.\[\]])*, {_STRING}|type, ' but"
+_GUARD_PART = re.compile(rf"(?P<name>{_NAME})|(?P<value>(?<!\w)b?{_STRING})|#.*")
 
 
 def compile_history() -> CompileHistory | None:
@@ -35,7 +41,7 @@ def _read(utils: ModuleType) -> CompileHistory:
         name, ids = getattr(entry, "co_name", None), _FRAME_ID.search(str(entry.compile_id))
         frame, number = (int(ids[1]), int(ids[2])) if name and ids else (None, 0)
         where = _place(entry.co_filename, entry.co_firstlineno, name) if name else ""
-        reason = _GUARD_OWNER.sub("", _first_line(getattr(entry, "recompile_reason", None) or ""))
+        reason = _guard(getattr(entry, "recompile_reason", None) or "")
         compiles.append(CompileRecord(_duration_ns(entry), frame, number, where, reason))
         if frame is not None and _RESUMES.match(name or ""):
             resumed[entry.co_filename, entry.co_firstlineno] = frame
@@ -49,7 +55,8 @@ def _read(utils: ModuleType) -> CompileHistory:
             frames.update(breaks[where].frames if where in breaks else ())
             known = tuple(sorted(frame for frame in frames if frame is not None))
             breaks[where] = BreakRecord(where, _break_reason(str(found.reason)), known)
-    return CompileHistory(tuple(compiles), tuple(breaks.values()))
+    room = getattr(getattr(utils, "_compilation_metrics", None), "maxlen", None)
+    return CompileHistory(tuple(compiles), tuple(breaks.values()), truncated=len(metrics) == room)
 
 
 def _duration_ns(entry: Any) -> int:
@@ -57,6 +64,12 @@ def _duration_ns(entry: Any) -> int:
         return 1000 * int(entry.duration_us or 0)
     seconds = getattr(entry, "entire_frame_compile_time_s", None) or entry.inductor_compile_time_s  # torch 2.4
     return round(1e9 * (seconds or 0))
+
+
+def _guard(text: str) -> str:
+    """A guard without the strings that it compares, which may be prompts or keys, and without its line of source."""
+    line = _GUARD_OWNER.sub("", text.strip().partition("\n")[0])
+    return _first_line(_GUARD_PART.sub(lambda part: part["name"] or ("'...'" if part["value"] else ""), line))
 
 
 def _break_reason(text: str) -> str:
@@ -68,9 +81,8 @@ def _break_reason(text: str) -> str:
 
 def _place(file: str, line: int, function: str) -> str:
     name = _RESUMES.sub(r"\1", function)
-    return _first_line(f"{re.sub(r'.*/(site|dist)-packages/', '', file)}:{line} ({name})")
+    return _first_line(f"{without_site_packages(file)}:{line} ({name})")
 
 
 def _first_line(text: str) -> str:
-    # A path may hold bytes that are not UTF-8, which JSON cannot store.
-    return text.strip().partition("\n")[0][:LONGEST_REASON].encode(errors="replace").decode()
+    return storable(text.strip().partition("\n")[0][:LONGEST_REASON])
