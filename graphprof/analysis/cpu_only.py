@@ -16,11 +16,11 @@ from graphprof.analysis.diff.typical import MAX_KERNELS
 from graphprof.analysis.notices import lost_its_end
 from graphprof.analysis.places import describe
 from graphprof.analysis.slow_steps import find_slow_steps
-from graphprof.results.advice import CPU, CpuOp, CpuReport, CpuStep
+from graphprof.results.advice import CpuOp, CpuReport, CpuStep
 from graphprof.results.result import FrozenMap
 from graphprof.results.typical_step import StepKernel, TypicalStep
 from graphprof.trace.intervals import Intervals
-from graphprof.trace.model import CallRole, Floats, HostRole, Ints
+from graphprof.trace.model import CPU, CallRole, Floats, HostRole, Ints
 
 TOP_OPS = 20
 

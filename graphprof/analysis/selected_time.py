@@ -7,10 +7,9 @@ from graphprof.analysis.cpu_only import CpuWork
 from graphprof.analysis.diagnose import DeviceDiagnosis, Diagnosis
 from graphprof.common.errors import InputError
 from graphprof.common.units import count, duration
-from graphprof.results.advice import CPU
 from graphprof.results.selection import Selection
 from graphprof.trace.intervals import Intervals
-from graphprof.trace.model import HostKind, HostRole, Ints
+from graphprof.trace.model import CPU, HostKind, HostRole, Ints
 
 LISTED_RANGES = 12
 

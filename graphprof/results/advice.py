@@ -7,8 +7,6 @@ from graphprof.results.result import FrozenMap
 from graphprof.results.slow_steps import TracedSlowStep
 from graphprof.results.typical_step import TypicalStep
 
-CPU = -1  # stands for the device of a trace with no GPU work
-
 # A step that would fall by less than this is one that the fault does not touch.
 MIN_STEP_GAIN = 0.02
 

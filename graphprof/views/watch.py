@@ -14,6 +14,8 @@ NOTABLE_THROTTLING = 0.1  # of the steps
 def headline(watch: WatchReport) -> str:
     job = count(watch.steps, "step") + (f" of {duration(watch.step_ns)}" if watch.step_ns else "")
     job += f" in {count(len(watch.processes), 'process', 'processes')}" if len(watch.processes) > 1 else ""
+    if not watch.steps:
+        return f"Watched {job}: none has ended. Call the watch's step() at the end of each."
     if watch.step_ns is None:
         return f"Watched {job}, too few to know the usual one."
     lasting = sum(each.lasting for each in watch.slow_steps)

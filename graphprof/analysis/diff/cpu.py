@@ -12,11 +12,10 @@ from graphprof.analysis.diff.cycle import Cycle, Pair
 from graphprof.analysis.diff.lineup import changes
 from graphprof.analysis.diff.noise import MAX_HOST_DRIFT, step_noise
 from graphprof.analysis.diff.words import cpu_headline
-from graphprof.results.advice import CPU
 from graphprof.results.diff import Diff, DiffSide, Verdict
 from graphprof.results.report import Report, TraceReport
 from graphprof.results.typical_step import TypicalStep
-from graphprof.trace.model import Notice
+from graphprof.trace.model import CPU, Notice
 
 MIN_NOISE = 0.03  # where a process's memory happens to lie moves its speed by a few percent
 UNEVEN = 1.5  # a busy machine slows some ops this much more than the median one

@@ -21,7 +21,7 @@ class NoRecompile(HostRemedy):
         failed = next((each for each in recompiles(self.device.trace) if each.reason), None)
         if failed and hit and hit[-1] > 0:
             advice = (
-                f"The costliest recompile in this process was of {failed.where}, where this guard failed: "
+                f"The costliest recompile on record was of {failed.where}, where this guard failed: "
                 f"{failed.reason.rstrip('.')}. Keep that value fixed, pass it as a tensor, or mark a size dynamic."
             )
         elif hit and hit[-1] > 0:

@@ -6,14 +6,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from graphprof.results.advice import CPU
 from graphprof.results.busy import OpTotal
 from graphprof.results.causes import BY_KEY, GAP_CAUSES, HOST_CAUSES
 from graphprof.results.memory import PARTS, MemoryReport
 from graphprof.results.report import DeviceReport, Report, TraceReport, has_content
 from graphprof.results.selection import Selection
 from graphprof.results.typical_step import TypicalStep
-from graphprof.trace.model import Notice
+from graphprof.trace.model import CPU, Notice
 
 MAX_NUMBER = 1 << 63  # the analysis works in int64
 

@@ -14,6 +14,7 @@ from graphprof.api.inputs import sources, watched, workers
 from graphprof.api.inputs.examine import FileOutcome, Request, examine, examine_elsewhere, failure
 from graphprof.api.inputs.latest_run import left_out_message, of_earlier_runs
 from graphprof.common.errors import InputError
+from graphprof.common.text import first_line
 from graphprof.common.watch_log import WatchLog
 from graphprof.common.worker_process import can_start_workers
 from graphprof.results.report import Failure, Report, TraceReport
@@ -51,6 +52,10 @@ def gather(
         traces += outcome.traces
         errors += outcome.errors
         left_out += outcome.left_out
+    if logs and not traces and (request.selection or request.what_if):
+        errors.append(
+            Failure(next(iter(logs)), "is a watch's log with no trace, so a window or a what-if has no effect")
+        )
     if earlier:
         note = left_out_message(list(earlier))
         traces = [replace(trace, notes=(note, *trace.notes)) for trace in traces]
@@ -116,8 +121,7 @@ def _run(
     with contextlib.closing(results):  # on Ctrl-C, this stops the workers
         for index, result in results:
             if isinstance(result, BaseException):
-                first_line = str(result).strip().partition("\n")[0]
-                cause = f"its worker failed: {type(result).__name__}: {first_line}"
+                cause = f"its worker failed: {type(result).__name__}: {first_line(result)}"
                 result = FileOutcome(errors=(Failure(paths[index], cause),))
             outcomes[index] = result
             if progress:

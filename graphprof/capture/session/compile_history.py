@@ -5,12 +5,11 @@ from types import ModuleType
 from typing import Any
 
 from graphprof.common.record import BreakRecord, CompileHistory, CompileRecord
-from graphprof.common.text import storable, without_site_packages
+from graphprof.common.text import first_line, without_site_packages
 from graphprof.switches.imports import imported
 
 # A job that keeps recompiling must not grow every trace. torch itself keeps only its last 64 compilations.
 MOST_BREAKS = 64
-LONGEST_REASON = 300
 
 _RESUMES = re.compile(r"^(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+$")  # the rest of a function after a break
 _FRAME_ID = re.compile(r"(\d+)/(\d+)")
@@ -29,7 +28,7 @@ def compile_history() -> CompileHistory | None:
     try:
         history = _read(utils)
     except Exception as error:
-        return CompileHistory(unreadable=_first_line(f"{type(error).__name__}: {error}"))
+        return CompileHistory(unreadable=first_line(f"{type(error).__name__}: {error}"))
     return history if history.compiles else None
 
 
@@ -69,20 +68,16 @@ def _duration_ns(entry: Any) -> int:
 def _guard(text: str) -> str:
     """A guard without the strings that it compares, which may be prompts or keys, and without its line of source."""
     line = _GUARD_OWNER.sub("", text.strip().partition("\n")[0])
-    return _first_line(_GUARD_PART.sub(lambda part: part["name"] or ("'...'" if part["value"] else ""), line))
+    return first_line(_GUARD_PART.sub(lambda part: part["name"] or ("'...'" if part["value"] else ""), line))
 
 
 def _break_reason(text: str) -> str:
     """Newer torch writes a title, and then an explanation that names the call."""
     if text.startswith("generic_jump"):
         return "Python branches on the value of a tensor"
-    return _first_line(text.partition("Explanation: ")[2] or text)
+    return first_line(text.partition("Explanation: ")[2] or text)
 
 
 def _place(file: str, line: int, function: str) -> str:
     name = _RESUMES.sub(r"\1", function)
-    return _first_line(f"{without_site_packages(file)}:{line} ({name})")
-
-
-def _first_line(text: str) -> str:
-    return storable(text.strip().partition("\n")[0][:LONGEST_REASON])
+    return first_line(f"{without_site_packages(file)}:{line} ({name})")

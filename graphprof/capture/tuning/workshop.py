@@ -22,13 +22,13 @@ from graphprof.capture.tuning.snapshot import Snapshot
 from graphprof.capture.tuning.stopwatch import Stopwatch
 from graphprof.capture.tuning.survey import surveyed
 from graphprof.common.errors import GraphprofError
+from graphprof.common.text import first_line
 from graphprof.common.warn import warn
 from graphprof.switches.undo_log import UndoLog
 
 NAMES = (*CHANGES, "compile", "cuda_graph")
 STUDY_STEPS = 3 * CYCLE_STEPS  # one run for the side effects, and two for the results and their noise
 LISTED_NAMES = 3  # enough to find the rest by
-LONGEST_REASON = 300  # characters; a compiler's error runs to pages
 
 _log = logging.getLogger("graphprof.tune")
 
@@ -57,7 +57,7 @@ def borrowed(torch: Any, step: Step, peers: Peers) -> Iterator["Workshop"]:
         with uninterrupted():
             errors = log.undo() + original.restore()
         if errors:
-            warn(f"graphprof.tune() could not put everything back, so load a checkpoint: {_first_line(errors[0])}")
+            warn(f"graphprof.tune() could not put everything back, so load a checkpoint: {first_line(errors[0])}")
         if left := original.not_restored():
             warn(f"graphprof.tune() ran the step many times, and could not put back {_listed(left)}.")
 
@@ -217,16 +217,12 @@ class Workshop:
             with uninterrupted():
                 errors = log.undo() + self._start.restore()
         if errors:
-            raise GraphprofError(f"the state could not be put back: {_first_line(errors[0])}") from errors[0]
+            raise GraphprofError(f"the state could not be put back: {first_line(errors[0])}") from errors[0]
 
 
 def _listed(names: list[str]) -> str:
     distinct = list(dict.fromkeys(names))
     return ", ".join(distinct[:LISTED_NAMES]) + " and more" * (len(distinct) > LISTED_NAMES)
-
-
-def _first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:LONGEST_REASON]
 
 
 def _reason(error: BaseException) -> str:
@@ -235,4 +231,4 @@ def _reason(error: BaseException) -> str:
     line = line_of(reversed(list(traceback.walk_tb(error.__traceback__))))
     if "called a synchronizing CUDA operation" in str(error):
         return f"the host waits for the GPU{line}, which no graph can hold"
-    return f"{type(error).__name__}{line}: {_first_line(error)}"
+    return f"{type(error).__name__}{line}: {first_line(error)}"

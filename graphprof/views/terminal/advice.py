@@ -31,6 +31,7 @@ def advice(trace: TraceReport, verbose: bool, room: int) -> Iterator[RenderableT
         yield ""
         yield line(trace.why_no_fix, "bold")
     yield from _plan(trace, verbose)
+    yield from what_ifs(trace)
     yield from _findings(trace, findings_in(shown, "after"))
     if rest:
         yield line(f"Also: {', '.join(_mention(entry.item) for entry in rest)} (--verbose)", "dim")
@@ -60,6 +61,9 @@ def _plan(trace: TraceReport, verbose: bool) -> Iterator[RenderableType]:
         if step.remedy not in (fix.remedy for fix in trace.fixes):
             yield _entry(trace, step.remedy, trace.models[0].device, step.advice, "")
             yield from (line(f"  {each}", "cyan") for each in (step.code or "").splitlines())
+
+
+def what_ifs(trace: TraceReport) -> Iterator[RenderableType]:
     for what_if in trace.what_if:
         yield Text.assemble(("What if: ", "bold"), line(words.answer(trace, what_if)))
 

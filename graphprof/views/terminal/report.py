@@ -17,7 +17,7 @@ from graphprof.views.memory import first_failure
 from graphprof.views.tables import advice as advice_tables
 from graphprof.views.tables import busy as busy_tables
 from graphprof.views.tables import report as tables
-from graphprof.views.terminal.advice import advice
+from graphprof.views.terminal.advice import advice, what_ifs
 from graphprof.views.terminal.figures import figures
 from graphprof.views.terminal.memory import memory
 from graphprof.views.terminal.parts import MIN_LEGEND_SHARE, bar, legend, line, more, table, warnings
@@ -80,6 +80,7 @@ def _trace(trace: TraceReport, console: Console, verbose: bool, room: _Room) -> 
         yield from memory(trace, verbose, room.entries)
     yield from map(line, slow_steps.of_trace(trace, verbose))
     if not trace.devices:
+        yield from what_ifs(trace)
         yield from map(line, compiling.sentences(trace.compile, verbose))
         yield line(trace.path, "dim")
         if trace.cpu:

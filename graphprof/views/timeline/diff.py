@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from graphprof.common.units import duration
-from graphprof.results.advice import CPU
 from graphprof.results.busy import IN_REPLAY
 from graphprof.results.diff import Diff, DiffSide
 from graphprof.results.evidence import Evidence
@@ -16,6 +15,7 @@ from graphprof.results.origins import NO_OP
 from graphprof.results.report import DeviceReport, Report
 from graphprof.results.typical_step import OTHER_KERNELS
 from graphprof.trace.intervals import Intervals
+from graphprof.trace.model import CPU
 from graphprof.views.timeline.build import Budget, within_budget
 from graphprof.views.timeline.gpu import gpu_group
 from graphprof.views.timeline.scene import Group, Label, Labels, Lane, Row, Scene

@@ -87,6 +87,7 @@ def test_a_step_that_recurs_is_traced_and_the_trace_is_no_slow_step(tmp_path):
     assert trace.cpu.slow_steps[0].step == 3 and "flush_metrics" in trace.cpu.slow_steps[0].where
     (awaited,) = [each for each in report.watch.slow_steps if 296 <= each.step <= 305]
     assert (awaited.step, awaited.trace) == (300, trace.path)
+    assert "bf16 does not apply" in str(graphprof.analyze(trace.path, what_if="bf16"))
     assert "against the usual" in str(report) and graphprof.analyze(report.watch.processes[0].path) == report
 
 
@@ -164,6 +165,11 @@ def test_a_folder_gives_its_latest_job_and_can_be_read_while_it_runs(tmp_path):
         watch.step()
         assert watch.report.watch.steps == 1 and "still running" in str(watch.report)
         assert len(watch.report.left_out) == 1 and earlier.report.watch.steps == 30
+
+
+def test_what_a_watch_cannot_answer_is_said(tmp_path):
+    assert "Call the watch's step()" in str(job(tmp_path, 0).report)
+    assert "has no effect" in graphprof.analyze(tmp_path, steps="2:").errors[0].message
 
 
 def test_ranks_share_a_folder_and_the_one_that_stalled_is_named(tmp_path):
