@@ -77,13 +77,17 @@ class Gpu:
 
     def throttled(self) -> bool | None:
         """Whether the clock is being held down now. None where NVML does not say."""
+        return self.clock()[1]
+
+    def clock(self) -> tuple[float | None, bool | None]:
+        """The clock in MHz, and whether it is being held down."""
         values = self.read("reasons", "sm_mhz")
         if "reasons" not in values:
-            return None
+            return values.get("sm_mhz"), None
         # The power-cap bit stays set for a second or more after the clock has come back.
         is_back = values.get("sm_mhz", 0) >= CLOCK_IS_BACK * (self.record.max_sm_mhz or math.inf)
         limits = _BOARD_LIMIT + sum(getattr(self._nvml, f"nvmlClocksThrottleReason{name}", 0) for name in _LIMITS)
-        return bool(int(values["reasons"]) & limits) and not is_back
+        return values.get("sm_mhz"), bool(int(values["reasons"]) & limits) and not is_back
 
     def close(self) -> None:
         nvml, self._nvml, self._queries = self._nvml, None, {}

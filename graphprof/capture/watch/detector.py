@@ -55,6 +55,7 @@ class _Stretch:
     # The block in which a slowdown began. It has usual steps too, so it is not added.
     opening: list[Timed] = field(default_factory=list)
     blocks: int = 0
+    level: float = 0  # the median of `levels`
     levels: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_BLOCKS))
     host_levels: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_BLOCKS))
     clocks: deque[Clock] = field(default_factory=lambda: deque(maxlen=RECENT_BLOCKS))
@@ -64,6 +65,7 @@ class _Stretch:
         kept = sorted(block, key=lambda step: step.ns)[:-TRIMMED]
         self.blocks += 1
         self.levels.append(_level(block))
+        self.level = statistics.median(self.levels)
         self.host_levels.append(statistics.fmean(step.host_ns for step in kept))
         self.clocks.append(clock)
         for step in kept:
@@ -71,10 +73,6 @@ class _Stretch:
                 self.profile.update(dict(step.seen.likely))
         if len(self.profile) > MOST_SPOTS:
             self.profile = Counter(dict(self.profile.most_common(MOST_SPOTS // 2)))
-
-    @property
-    def level(self) -> float:
-        return statistics.median(self.levels)
 
     @property
     def mhz(self) -> float | None:
@@ -92,7 +90,7 @@ class _Stretch:
 
 
 def _level(block: list[Timed]) -> float:
-    return statistics.fmean(sorted(step.ns for step in block)[:-TRIMMED])
+    return sum(sorted([step.ns for step in block])[:-TRIMMED]) / (BLOCK - TRIMMED)
 
 
 class Detector:
@@ -179,7 +177,8 @@ class Detector:
             else:
                 self._suspect.opening = block
         else:
-            self._suspect, self._faster = _Stretch(), _Stretch()
+            if self._suspect.opening or self._faster.blocks:
+                self._suspect, self._faster = _Stretch(), _Stretch()
             is_over = self._lasting and level - self._lasting.usual_ns <= RECOVERED * self._lasting_extra_ns
             if is_over:
                 self._end_slowdown(block[0].number)

@@ -88,7 +88,8 @@ class Triggers:
             for path in recorder.paths:
                 self.traces.append(Traced(path.name, first, max(steps - first, 0)))
                 self.trace_of[kind] = path.name
-            if gc.isenabled():  # or the profiler's objects would soon set off a collection in one of the job's steps
+            # Or the profiler's objects would soon set off a collection in one of the job's steps.
+            if gc.isenabled() and not cuda.capturing():
                 gc.collect()
 
 

@@ -22,8 +22,8 @@ from graphprof.common.watch_log import Overdue
 from graphprof.switches.switch_set import patch_on_import
 from graphprof.switches.undo_log import UndoLog
 
-# Each sample takes the interpreter's lock from the job for some tens of microseconds.
-PERIOD_NS, OVERDUE_PERIOD_NS = 40 * MS, 4 * MS
+# Each sample takes the interpreter's lock from the job for up to 200 us.
+PERIOD_NS, OVERDUE_PERIOD_NS = 50 * MS, 4 * MS
 # The stack of a step goes to disk once it is this much overdue, in case that it never ends.
 HANG_NS = SECOND
 MIN_TIMED_NS = MS // 2  # a shorter wait explains no slowdown
@@ -118,7 +118,9 @@ class Watchdog:
         self._add(step.number, spot, passed_ns, sure_ns)
         hangs = running_ns > self.limit_ns + HANG_NS
         self.overdue = Overdue(step.number, running_ns, spot.where, stack_of(frame)) if hangs else None
-        return OVERDUE_PERIOD_NS if running_ns > self.limit_ns and not hangs else PERIOD_NS
+        if hangs or running_ns < self.limit_ns / 2:
+            return PERIOD_NS
+        return min(max(self.limit_ns - running_ns, OVERDUE_PERIOD_NS), PERIOD_NS)  # look again as it falls overdue
 
     def _add(self, number: int, spot: Spot, likely_ns: int, sure_ns: int) -> None:
         if (seen := self._seen.get(number)) is None:

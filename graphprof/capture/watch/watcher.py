@@ -33,9 +33,9 @@ from graphprof.switches.imports import imported
 
 SLOWER = 1.5  # a host-bound step drifts by less than this with nothing changed
 MAX_TRACES = 5
-TICK_S = 0.25  # each reading of the clock takes the interpreter's lock from the job a few times
+TICK_S = 0.5  # each reading of the clock takes the interpreter's lock from the job a few times
 # The log is written whole, so a kill loses at most this much of it. News is written sooner.
-WRITE_NS, NEWS_WRITE_NS = 5 * SECOND, SECOND // 2
+WRITE_NS, NEWS_WRITE_NS = 5 * SECOND, SECOND // 4
 SETTLING_STEPS = 2  # after a trace, in which the GPU's queue fills again
 RETRIES_NS = 5 * SECOND  # between readings of the allocator's counters, which are slow to gather
 LAST_EVENT_S = 0.002  # an idle GPU passes an event well within this. A busy one is not waited for
@@ -184,7 +184,8 @@ class Watcher:
             # A rank often touches GPU 0 beside its own.
             self._gpu = Gpu(devices[-1])
         if self._gpu:
-            self._detector.clock = Clock(self._gpu.read("sm_mhz").get("sm_mhz") or None, bool(self._gpu.throttled()))
+            mhz, throttled = self._gpu.clock()
+            self._detector.clock = Clock(mhz or None, bool(throttled))
         wait_ns = NEWS_WRITE_NS if self._has_news or self._watchdog.overdue else WRITE_NS
         if time.monotonic_ns() - self._written_ns >= wait_ns:
             self.write()
