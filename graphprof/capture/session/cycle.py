@@ -111,7 +111,7 @@ class Cycle:
         """Put this around the stop of the autograd `profiler`."""
         uses_gpu = profiler.use_device == "cuda"
         try:
-            self._stop_probe()
+            self.stop_probe()
             self.stop_marks()
             # Kineto can tell whether its buffer has filled only until the profiler stops.
             stopped = getattr(sys.modules["torch"].autograd, "_is_kineto_stopped", None)
@@ -127,14 +127,14 @@ class Cycle:
                 self._allocator = self._history.record(self._made_ns)
 
     def stop_instruments(self) -> None:
-        self._stop_probe()
+        self.stop_probe()
         self.stop_marks()
         sampling, self._sampling = self._sampling, False
         if sampling and self._sampler is not None:
             with tolerated("sample the GPU clock"):
                 self._sampler.stop()
 
-    def _stop_probe(self) -> None:
+    def stop_probe(self) -> None:
         running, self._probe = self._probe, None
         if running is not None:
             running.stop()

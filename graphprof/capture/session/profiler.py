@@ -21,6 +21,7 @@ class CycleListener(Protocol):
     def unprofiled_step_ended(self, number: int) -> None: ...
     def warm_up(self) -> None: ...
     def record(self) -> None: ...
+    def muting(self) -> None: ...
     def finish(self) -> None: ...
     def trace_ready(self) -> None: ...
 
@@ -31,7 +32,7 @@ class ManagedProfiler:
     def __init__(self, listener: CycleListener, options: dict[str, Any]) -> None:
         torch = self._torch = cuda.import_torch("graphprof.session()")
         _check(torch, options)
-        self._is_gpu_muted = False
+        self._listener, self._is_gpu_muted = listener, False
 
         class profile(torch.profiler.profile):  # type: ignore[name-defined]
             prepare_trace = staticmethod(listener.warm_up)
@@ -149,6 +150,7 @@ class ManagedProfiler:
         """Stop collecting, for a profiler that cannot be stopped yet."""
         kinds = [getattr(self._torch.profiler.ProfilerActivity, name) for name in activities if self.records(name)]
         if self.can_mute:
+            self._listener.muting()
             self.profile.toggle_collection_dynamic(False, kinds)
             self._is_gpu_muted |= "CUDA" in activities and self.records("CUDA")
 

@@ -204,6 +204,10 @@ class Recorder(owner.Listener):
                 with tolerated("watch the recording's memory"):
                     self._budget = Budget(functools.partial(self._on_budget_spent, self._recorded))
 
+    def muting(self) -> None:
+        if self._recorded is not None:  # a probe's kernel with no mark on the host would pass for the program's
+            self._recorded.stop_probe()
+
     def finish(self) -> None:
         if self.is_open:
             with _exclusive():

@@ -1,3 +1,4 @@
+import threading
 import time
 
 import pytest
@@ -37,7 +38,15 @@ def test_sampling_can_be_left_off(tmp_path, x):
     assert not events(session.paths[0], cat=COUNTER_CATEGORY)
 
 
-def test_every_probe_kernel_is_recognised_and_gives_a_possible_clock(tmp_path, x):
+@pytest.fixture
+def another_thread():
+    """With one, a session stops recording ops a moment before it stops recording kernels."""
+    threading.Thread(target=(done := threading.Event()).wait).start()
+    yield
+    done.set()
+
+
+def test_every_probe_kernel_is_recognised_and_gives_a_possible_clock(tmp_path, x, another_thread):
     """A later session's probe thread may take over an earlier one's handle, and Kineto then gives it that one's id."""
     for _ in range(4):
         with graphprof.session(tmp_path, probe_clock=True) as session:
