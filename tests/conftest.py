@@ -47,8 +47,10 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not has_gpu():
-        pytest.skip("needs a CUDA GPU")
+    if item.get_closest_marker("gpu"):
+        if not has_gpu():
+            pytest.skip("needs a CUDA GPU")
+        gc.collect()  # an earlier test's graph, freed inside a capture, would break that and all that follow
 
 
 @pytest.fixture(scope="session")

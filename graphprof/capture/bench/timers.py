@@ -11,6 +11,7 @@ from graphprof.capture import cuda
 from graphprof.capture.bench import gauge, pacing
 from graphprof.capture.nvml import Gpu
 from graphprof.capture.profiler import cupti, presence
+from graphprof.capture.safety import collections_held
 from graphprof.common.errors import GraphprofError
 from graphprof.common.paced_run import Sample
 from graphprof.common.units import MS, count, duration
@@ -150,7 +151,7 @@ class GraphTimer(EventTimer):
         torch, fn, pool = self._torch, self._fn, self._pool
         graph, stream = torch.cuda.CUDAGraph(), capture_stream(torch)
         torch.cuda.synchronize()
-        with torch.cuda.stream(stream):
+        with torch.cuda.stream(stream), collections_held():
             fn()  # libraries set up a workspace for each new stream, which cannot be done in a capture
             torch.cuda.synchronize()
             graph.capture_begin(pool, capture_error_mode="thread_local")

@@ -19,7 +19,7 @@ from graphprof.capture.graphs.loops import LoopTracing
 from graphprof.capture.graphs.profile import CaptureProfile
 from graphprof.capture.graphs.store import GraphStore
 from graphprof.capture.profiler import cupti, owner, presence
-from graphprof.capture.safety import tolerated
+from graphprof.capture.safety import collections_held, tolerated
 from graphprof.common.captured import REPLAY_MARK, CapturedGraphs
 from graphprof.common.warn import warn
 from graphprof.switches.frameworks import quadrants, raw_graphs
@@ -47,6 +47,7 @@ class GraphRecorder:
         self._replay_patch = UndoLog()
         self._torch: Any = None
         self._kineto: CaptureProfile | None = None
+        self._in_capture = contextlib.ExitStack()
         self._loops = LoopTracing(self._run_empty_profile)
         self._awaiting_profile: dict[int, naming.Context] = {}  # by the number of the graph
 
@@ -56,6 +57,7 @@ class GraphRecorder:
 
     def remove(self) -> None:
         _installed.discard(self)
+        self._in_capture.close()
         if self._kineto is not None:
             self._kineto.make_room()
             owner.unsubscribe(self._kineto)
@@ -105,8 +107,10 @@ class GraphRecorder:
             self._keep_cupti()
             kineto.start(details=True)
         try:
+            self._in_capture.enter_context(collections_held())
             original(graph, *args, **kwargs)
         except BaseException:
+            self._in_capture.close()
             with contextlib.suppress(Exception):
                 kineto.stop()
             raise
@@ -114,6 +118,10 @@ class GraphRecorder:
             self._mark(BEGIN_MARK, number)
 
     def _capture_end(self, original: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:
+        with self._in_capture:
+            self._end_and_name(original, graph, *args, **kwargs)
+
+    def _end_and_name(self, original: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:
         kineto, number = self._kineto, _numbers.get(graph)
         if kineto is None or number is None or _store.nodes(number) is not None:
             return original(graph, *args, **kwargs)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from graphprof.capture.bench.timers import capture_stream, recover_from_capture
+from graphprof.capture.safety import collections_held
 from graphprof.capture.tuning.changes import Step, move_step_counts, set_option
 from graphprof.capture.tuning.origin import line_of
 from graphprof.capture.tuning.survey import Survey
@@ -69,7 +70,8 @@ class Graph:
             self._is_rehearsal, self._uploaded, self._reads = False, 0, []
             self._graph = torch.cuda.CUDAGraph()
             log.defer(self._free)
-            self._result = self._capture(step)
+            with collections_held():
+                self._result = self._capture(step)
 
     def __call__(self) -> Any:
         for source, fixed in self._uploads:

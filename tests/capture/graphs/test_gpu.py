@@ -1,6 +1,7 @@
 """attach(graphs=True) on real graphs."""
 
 import collections
+import gc
 import importlib
 import json
 import shutil
@@ -136,6 +137,16 @@ def test_a_capture_under_the_programs_own_profiler(workloads, attached, tmp_path
     for kernels in (kernels_of(path), profiled(step, tmp_path)):
         assert "aten::cudnn_convolution" in {kernel.op for kernel in replayed(kernels)}
         assert all(kernel.op for kernel in replayed(kernels))
+
+
+def test_no_collection_frees_an_old_graph_in_a_capture(workloads, attached):
+    x, cycle = torch.ones(4, device="cuda"), [workloads.convolutions()]
+    cycle.append(cycle)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        del cycle
+        x.add_(len([[] for _ in range(1_000_000)]))  # enough new objects for a full collection
+    graph.replay()
+    assert x[0].item() == 1_000_001 and gc.isenabled()
 
 
 def test_a_graph_from_before_attach_stays_unnamed(workloads, tmp_path):

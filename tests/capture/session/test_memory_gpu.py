@@ -49,6 +49,9 @@ def own_code(monkeypatch):
 
 def test_the_parts_are_the_programs_own_and_the_leak_has_its_line(tmp_path):
     gc.collect()
+    # The models of earlier tests may live on in torch.compile's caches, and their weights count too.
+    others = [each for each in gc.get_objects() if type(each) is torch.nn.Parameter and each.is_cuda]
+    others_bytes = sum(each.untyped_storage().nbytes() + 512 for each in others)
     model = torch.nn.Sequential(torch.nn.Linear(2048, 2048), torch.nn.Linear(2048, 2048)).cuda()
     model[0].requires_grad_(False)
     optimizer, kept = torch.optim.AdamW(model[1].parameters()), []
@@ -66,7 +69,8 @@ def test_the_parts_are_the_programs_own_and_the_leak_has_its_line(tmp_path):
     [memory] = session.report.traces[0].memory
     layer = 4 * (2048 * 2048 + 2048)
     assert memory.peak_bytes == peak
-    assert (memory.at_peak_bytes["parameter"], memory.at_peak_bytes["optimizer"]) == (2 * layer, 2 * layer)
+    assert 2 * layer <= memory.at_peak_bytes["parameter"] <= 2 * layer + others_bytes
+    assert memory.at_peak_bytes["optimizer"] == 2 * layer
     assert memory.growth_bytes == 4 * MIB and line in memory.growing[0].where
     assert not torch._C._cuda_isHistoryEnabled()
 

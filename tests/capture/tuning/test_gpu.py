@@ -17,8 +17,9 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(autouse=True)
-def clock(monkeypatch):
+def clock_and_checks(monkeypatch):
     set_clock(monkeypatch)
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)  # any torch.compile turns it off
 
 
 class Loop:
@@ -81,6 +82,12 @@ def test_schedulers_scalers_and_generators_are_put_back(deterministic):
     assert after_three_steps(job) == expected
 
 
+def unused_pools():
+    torch.cuda.empty_cache()
+    segments = torch.cuda.memory_snapshot()
+    return {tuple(each["segment_pool_id"]) for each in segments if not each["active_size"]} - {(0, 0)}
+
+
 def on_a_stream_of_its_own(loop, loss):
     with torch.cuda.stream(torch.cuda.Stream()):
         loop.fixed.add_(0)
@@ -88,7 +95,7 @@ def on_a_stream_of_its_own(loop, loss):
 
 def allocating_on_a_stream_of_its_own(loop, loss):
     with torch.cuda.stream(torch.cuda.Stream()):
-        torch.zeros(1, device="cuda")
+        torch.zeros(64 << 20, device="cuda")  # more than is left free in any block of the allocator's
 
 
 @pytest.mark.parametrize(
@@ -107,15 +114,12 @@ def allocating_on_a_stream_of_its_own(loop, loss):
 )
 def test_a_graph_that_would_not_do_what_the_step_does_is_refused(deterministic, extra, status, reason):
     expected = after_three_steps(Loop(extra))
-    loop = Loop(extra)
+    loop, pools = Loop(extra), unused_pools()
     result = graphprof.tune(loop.step, remedies="no_sync,cuda_graph,fused_optimizer")
     trial = next(each for each in result.trials if "cuda_graph" in each.remedies)
     assert trial.status == status and reason in trial.reason, result
     assert "fused_optimizer" in result.remedies and "cuda_graph" not in result.remedies, result
-    torch.cuda.empty_cache()
-    assert not [
-        each for each in torch.cuda.memory_snapshot() if any(each["segment_pool_id"]) and not each["active_size"]
-    ]
+    assert unused_pools() <= pools
     assert after_three_steps(loop) == expected
 
 
