@@ -60,12 +60,12 @@ def traces(report: Report) -> Iterator[tuple[int, str]]:
     indexes = {PurePath(trace.path).name: index for index, trace in enumerate(report.traces)}
     for each in report.watch.traces if report.watch else ():
         if report.watch and (index := indexes.get(PurePath(each.path).name)) is not None:
-            yield index, _against_usual(each, report.traces[index], report.watch.step_ns)
+            yield index, _against_usual(each, report.traces[index], report.watch)
 
 
-def _against_usual(watched: WatchedTrace, trace: TraceReport, usual_ns: int | None) -> str:
+def _against_usual(watched: WatchedTrace, trace: TraceReport, watch: WatchReport) -> str:
     text = f"The trace of steps {watched.step} to {watched.step + watched.steps - 1}"
-    owner = trace.main_worker
+    owner, usual_ns = trace.main_worker, watch.step_ns
     if owner is None or not owner.steps or not usual_ns:
         return f"{text}: {trace.headline}"
     lengths = [step.end_ns - step.start_ns for step in owner.steps]
@@ -73,6 +73,9 @@ def _against_usual(watched: WatchedTrace, trace: TraceReport, usual_ns: int | No
         f" has steps of {duration(min(lengths))} to {duration(max(lengths))} under the profiler, against the usual "
         f"{duration(usual_ns)} without it."
     )
+    slowdown = next((each for each in watch.slow_steps if each.lasting and each.trace == watched.path), None)
+    if slowdown and sum(lengths) < len(lengths) * slowdown.ns:
+        text += " The slowdown had let up: while a profiler starts, a loader can catch up and a GPU can cool."
     if owner.slow_steps:
         slowest = max(owner.slow_steps, key=lambda each: each.ns)
         return f"{text} Its slow step spent the extra time {slow_steps.why(slowest)}."

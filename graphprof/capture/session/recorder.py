@@ -205,8 +205,8 @@ class Recorder(owner.Listener):
                     self._budget = Budget(functools.partial(self._on_budget_spent, self._recorded))
 
     def muting(self) -> None:
-        if self._recorded is not None:  # a probe's kernel with no mark on the host would pass for the program's
-            self._recorded.stop_probe()
+        if self._cycle is not None:  # a probe's kernel with no mark on the host would pass for the program's
+            self._cycle.stop_probe()
 
     def finish(self) -> None:
         if self.is_open:

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -61,7 +60,7 @@ class Watcher:
         self._triggers = Triggers(folder, max_traces)
         self._gpu: Gpu | None = None
         self._has_news = self._could_not_write = False
-        self._retries, self._retries_ns, self._retries_are_usual = 0, 0, False
+        self._retries, self._retries_ns, self._retries_are_usual = _allocator_retries(), 0, False
         self._written_ns, self._writing = 0, threading.Lock()
         first = OpenStep(0, time.perf_counter_ns(), threading.get_ident(), False)
         self._watchdog = Watchdog(first, self._detector.limit_ns)
@@ -174,7 +173,7 @@ class Watcher:
 
     def _retried(self) -> bool:
         """Whether the allocator has run out of memory and tried again, since this was last asked."""
-        before, self._retries = self._retries, sys.modules["torch"].cuda.memory_stats().get("num_alloc_retries", 0)
+        before, self._retries = self._retries, _allocator_retries()
         return self._retries > before
 
     # On the ticker's thread
@@ -235,6 +234,12 @@ def _disown() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown)
+
+
+def _allocator_retries() -> int:
+    """Since the process began. Asking does not start CUDA."""
+    torch = imported("torch")
+    return torch.cuda.memory_stats().get("num_alloc_retries", 0) if torch else 0
 
 
 def _is_profiled() -> bool:

@@ -12,7 +12,9 @@ from recordings import events, load, mark, marks, on_a_thread, replay_is_off, ru
 
 import graphprof
 from graphprof import GraphprofError, GraphprofWarning
-from graphprof.common.record import COOLDOWN_MARK
+from graphprof.capture.session.probe import Probe
+from graphprof.capture.session.recorder import Recorder
+from graphprof.common.record import COOLDOWN_MARK, PROBE_MARK
 
 torch = pytest.importorskip("torch")
 schedule = torch.profiler.schedule
@@ -466,3 +468,22 @@ def test_a_schedule_that_never_records_warns(tmp_path):
         graphprof.session(tmp_path, schedule=plan) as s,
     ):
         s.step()
+
+
+@needs_all_threads
+def test_no_probe_runs_without_its_mark_while_other_threads_leave_their_ops(tmp_path, monkeypatch):
+    launches = []
+
+    def launch(_):
+        with torch.profiler.record_function(PROBE_MARK):
+            launches.append(None)
+
+    monkeypatch.setattr(Recorder, "_can_probe", lambda _: True)
+    monkeypatch.setattr(Probe, "_launch", launch)
+    threading.Thread(target=(done := threading.Event()).wait).start()
+    try:
+        with graphprof.session(tmp_path, probe_clock=True) as session:
+            pass
+    finally:
+        done.set()
+    assert len(events(session.paths[0], name=PROBE_MARK)) == len(launches) > 0

@@ -111,6 +111,15 @@ def test_a_loader_that_falls_behind_is_a_lasting_slowdown(tmp_path, max_traces):
     assert lasting.cause == "dataloader" and 84 <= lasting.step <= 101 and len(watch.report.traces) == max_traces
 
 
+@pytest.mark.slow
+def test_a_trace_that_missed_its_slowdown_says_so(tmp_path):
+    with graphprof.watch(tmp_path, max_traces=1) as watch:
+        for number in range(130):
+            time.sleep(0.001 + 0.03 * (number >= 60 and not presence.recording()))
+            watch.step()
+    assert "had let up" in " ".join(str(watch.report).split())
+
+
 def test_the_programs_own_profiler_makes_no_slow_step(tmp_path):
     profile = torch.profiler.profile()
     watch = job(tmp_path, 60, {30: profile.start, 31: flush_metrics, 33: profile.stop})
