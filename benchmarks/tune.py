@@ -2,8 +2,9 @@
 
 python benchmarks/tune.py TUTORIALS FILE [PROGRAM...]    adds the results to FILE, and exits 1 if a target is missed
 
-The tutorials are not part of this project. TUTORIALS is a Python file whose `PROGRAMS[name][0]`, for each name in BEST,
-takes the set of remedies that are on and returns a step. It calls fused_attention `sdpa`, and cuda_graph `graphs`.
+The tutorials are not part of this project. TUTORIALS is a Python file whose `PROGRAMS[name]`, for each name in BEST,
+begins with a function from the set of remedies that are on to a step, and the list of those that it has switches for.
+It calls fused_attention `sdpa`, and cuda_graph `graphs`.
 
 Each program is then built with its kept remedies and listed edits on, and a tutorial is timed beside its best known
 set. It needs a CUDA GPU, torchvision, timm and transformers.
@@ -20,6 +21,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import graphprof
+from graphprof.analysis.remedies import cuda_graph
 
 HELD_OUT = ("vit-train", "lstm-train", "nerf-train")
 # The fastest of the sets that were timed on an H100.
@@ -35,6 +37,7 @@ BEST = {
     "prefetch-serve": "bf16",
 }
 LEAST_GAIN, MOST_OVER_BEST, BUDGET_S = 3.0, 1.15, 300
+BUILDS = 2  # two builds of one program with streams of its own have differed by 15%, so the faster counts
 _TUTORIAL_NAMES = {"fused_attention": "sdpa", "cuda_graph": "graphs"}
 
 
@@ -50,20 +53,33 @@ def build(tutorials, name, remedies=()):
     spec = importlib.util.spec_from_file_location("tutorials", tutorials)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)  # torch.compile looks a module up by name
     spec.loader.exec_module(module)
-    return module.PROGRAMS[name][0]({_TUTORIAL_NAMES.get(each, each) for each in remedies})
+    builder, switches, *_ = module.PROGRAMS[name]
+    step = builder({_TUTORIAL_NAMES.get(each, each) for each in remedies})
+    return with_printed_graph(step) if "cuda_graph" in remedies and "graphs" not in switches else step
+
+
+def with_printed_graph(step):
+    """For a program that holds its own input."""
+    import torch
+
+    names = {"torch": torch, "step": lambda _: step(), "fixed_batch": torch.zeros(1, device="cuda")}
+    exec(cuda_graph.CODE, names)
+    return lambda: names["graphed_step"](names["fixed_batch"])
 
 
 def written_in_ns(tutorials, name, remedies, stopwatch):
     import torch
 
     torch.set_float32_matmul_precision("highest")
-    step = build(tutorials, name, remedies)
-    for _ in range(3):
-        step()
-    torch.cuda.empty_cache()
-    step_ns = stopwatch.step_ns(step)
-    print(f"{name} written with {', '.join(sorted(remedies))}: {step_ns / 1e6:.3f} ms", flush=True)
-    return step_ns
+    times = []
+    for _ in range(BUILDS):
+        step = build(tutorials, name, remedies)
+        for _ in range(3):
+            step()
+        torch.cuda.empty_cache()
+        times.append(stopwatch.step_ns(step))
+        print(f"{name} written with {', '.join(sorted(remedies))}: {times[-1] / 1e6:.3f} ms", flush=True)
+    return min(times)
 
 
 def measure(tutorials, name):
@@ -76,10 +92,8 @@ def measure(tutorials, name):
     found = result.to_dict() | {"seconds": time.monotonic() - began}
     print(f"\n== {name}\n{result}\n", flush=True)
     del step
-    edited, stopwatch = (
-        {*result.remedies, *(each.remedy for each in result.plan)},
-        Stopwatch(torch, "cuda", in_lockstep=False),
-    )
+    edited = {*result.remedies, *(each.remedy for each in result.plan)}
+    stopwatch = Stopwatch(torch, "cuda", in_lockstep=False)
     found["edited_ns"] = written_in_ns(tutorials, name, edited, stopwatch)
     if name in BEST:
         best = set(BEST[name].split())

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
+from graphprof.analysis.remedies.base import HostRemedy
 from graphprof.analysis.remedies.no_sync import READ
+from graphprof.analysis.remedies.registry import REMEDIES
 from graphprof.analysis.tuning.search import MIN_GAIN
 from graphprof.results.advice import Fix, PlanStep
 from graphprof.results.report import TraceReport
@@ -18,6 +20,8 @@ def edits_left(
     after_ns: int,
 ) -> tuple[Edit, ...]:
     """`predict` answers what-ifs on the trace. `settled` has the remedies that the trials have decided."""
+    if "cuda_graph" in kept:  # it holds the whole step, where the plan's graph leaves the host's first and last work in
+        settled = {*settled, *(remedy.name for remedy in REMEDIES if issubclass(remedy, HostRemedy))}
     offered: list[PlanStep | Fix] = [*trace.plan, *trace.fixes]
     steps = {each.remedy: each for each in offered if each.remedy and each.remedy not in settled}
     places = {fix.remedy: fix.where for fix in trace.fixes}

@@ -1,6 +1,7 @@
 """The search, on made-up times; the code; and the edits that are left."""
 
 import ast
+import dataclasses
 import math
 import random
 
@@ -78,3 +79,14 @@ def test_the_edits_left_are_the_plans_own_and_start_from_the_measured_step(sampl
     assert edits[0].remedy in [each.remedy for each in rest] and kept.remedy not in [each.remedy for each in edits]
     assert edits[-1].step_after_ns + sum(each.saving_ns for each in edits) == kept.step_after_ns // 2
     assert math.isclose(edits[-1].step_after_ns, rest[-1].step_after_ns / 2, rel_tol=0.1)
+
+
+def test_no_work_of_the_host_is_left_beside_a_graph_of_the_whole_step(samples):
+    trace = graphprof.analyze(samples / "slow-step.json.gz").traces[0]
+    trace = dataclasses.replace(trace, plan=(dataclasses.replace(trace.plan[0], remedy="less_python"),), fixes=())
+
+    def left_after(kept):
+        edits = edits_left(trace, lambda sets: [50 if "less_python" in each else 100 for each in sets], [kept], {}, 100)
+        return [each.remedy for each in edits]
+
+    assert (left_after("bf16"), left_after("cuda_graph")) == (["less_python"], [])
