@@ -5,6 +5,7 @@ import enum
 import os
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -37,7 +38,7 @@ class StepCounter:
         self._watcher: Watcher | None = None
         self._sign: Sign | None = None
         self._source: Callable[[], object] = lambda: None  # of several optimizers or loaders, the first counts
-        self._uncounted = 0  # steps of the others since its last
+        self._uncounted: Counter[int] = Counter()  # by id, the steps of each other one since its last
         self._captures_a_step = self._has_failed = False
         self._step_graphs: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -105,17 +106,17 @@ class StepCounter:
             self._count(source, self._watcher)
 
     def _count(self, source: object, watcher: "Watcher") -> None:
-        self._uncounted += 1
         if self._source() is None:  # the first is gone
             self._source = _reference(source)
         elif source is not self._source():
-            if self._uncounted < TAKEOVER_STEPS:
+            self._uncounted[id(source)] += 1
+            if self._uncounted[id(source)] < TAKEOVER_STEPS:
                 return
             self._source = _reference(source)
             watcher.leave_out(2 * TAKEOVER_STEPS)  # those that are counted late, and as many for the timer to settle
             for _ in range(TAKEOVER_STEPS - 1):
                 watcher.step()
-        self._uncounted = 0
+        self._uncounted.clear()
         watcher.step()
 
     def _begin(self, sign: Sign, source: object) -> None:

@@ -241,7 +241,7 @@ UNEDITED = """
 import sys, time, torch
 def save(): time.sleep(0.3)
 weight = torch.ones(2, requires_grad=True)
-optimizers = [torch.optim.SGD([weight], 0.1) for _ in range(2)]
+optimizers = [torch.optim.SGD([weight], 0.1) for _ in range(40)]  # as with one for each weight
 scaler = torch.amp.GradScaler("cpu")
 for number, _ in enumerate(torch.utils.data.DataLoader(range(120))):
     if number == 80: save()
