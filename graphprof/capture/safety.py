@@ -1,7 +1,6 @@
 """Keeps graphprof's own troubles, and a badly timed signal, from hurting the program around it."""
 
 import contextlib
-import gc
 import signal
 import sys
 import threading
@@ -31,18 +30,6 @@ def warnings_relayed(*, ignore: str) -> Iterator[None]:
     for warning in caught:
         if ignore not in str(warning.message):
             warn(str(warning.message), warning.category)
-
-
-@contextlib.contextmanager
-def collections_held() -> Iterator[None]:
-    """For a capture, which breaks if a collection frees an old CUDA graph. graphprof's objects could set one off."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextlib.contextmanager

@@ -60,6 +60,11 @@ class TypicalStep:
         return self, *self.others
 
     @property
+    def busy_ns(self) -> int:
+        """The time in which recorded work ran."""
+        return sum(self.parts_ns.get(part, 0) for part in ("compute", "copy", "exposed_comm"))
+
+    @property
     def work_ns(self) -> int:
         """The time in which the GPU worked or had work queued, which no faster host would shorten."""
-        return sum(self.parts_ns.get(part, 0) for part in ("compute", "copy", "exposed_comm", "graph_hidden", "queued"))
+        return self.busy_ns + sum(self.parts_ns.get(part, 0) for part in ("graph_hidden", "queued"))

@@ -1,6 +1,5 @@
 """torch's memory snapshots, from `torch.cuda.memory._dump_snapshot`."""
 
-import gc
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +8,7 @@ import msgspec
 import numpy as np
 
 from graphprof.common.allocator import MAX_BYTES, SNAPSHOT_KEY, KnownTensor, Pools, Stacks, pools_of
+from graphprof.common.collector import collections_held
 from graphprof.trace.columns import Tables
 from graphprof.trace.files import plain_pickle
 from graphprof.trace.files.limits import Refusal, damaged
@@ -23,16 +23,12 @@ _Entry = Mapping[str, Any]
 
 def read(path: str, source: Source, progress: Progress | None = None) -> Trace:
     content = source.whole(source, "record with a smaller max_entries")
-    was_collecting = gc.isenabled()
-    gc.disable()  # or it would walk the millions of containers many times over as they are made
     try:
-        return _trace(path, plain_pickle.load(content), len(content))
+        with collections_held():  # or they would walk the millions of containers many times over as these are made
+            return _trace(path, plain_pickle.load(content), len(content))
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = ValueError(f"it lacks {error}") if isinstance(error, KeyError) else error
         raise damaged("a memory snapshot", cause) from None
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _trace(path: str, snapshot: Any, file_bytes: int) -> Trace:

@@ -94,9 +94,7 @@ class ClockEffect:
         step = self._steps[self.slower]
         recorded = sum(each.gpu_ns for each in step.kernels)
         share = 1 - sum(self.kernel_ns(self.slower, reach)) / recorded if recorded else 0
-        parts = step.parts_ns
-        working = sum(parts.get(part, 0) for part in ("compute", "copy", "exposed_comm"))
-        return share * (min(recorded, working) + parts.get("graph_hidden", 0))
+        return share * (min(recorded, step.busy_ns) + step.parts_ns.get("graph_hidden", 0))
 
     def _key(self, kernel: StepKernel) -> _Key:
         return kernel.name, kernel.launch if self._by_launch else 0, kernel.shapes if self._by_shapes else 0

@@ -75,8 +75,7 @@ def _verdict(code: Estimate) -> Verdict:
 
 
 def _streams_overlap(step: TypicalStep) -> bool:
-    busy = sum(step.parts_ns.get(part, 0) for part in ("compute", "copy", "exposed_comm"))
-    return sum(kernel.gpu_ns for kernel in step.kernels) > NOTABLE_OVERLAP * busy
+    return sum(kernel.gpu_ns for kernel in step.kernels) > NOTABLE_OVERLAP * step.busy_ns
 
 
 def _causes(

@@ -89,10 +89,10 @@ def _by_op(kernels: Sequence[StepKernel], times: Sequence[float], others: Sequen
     sums: _ByOp = defaultdict(lambda: defaultdict(_Sum))
     for kernel, ns in zip(kernels, times, strict=True):
         ops: Counter[str] = Counter()
-        for twin in known[kernel.name]:
+        for twin in known[kernel.name] if kernel.op in UNNAMED else ():
             if twin.launch == kernel.launch or not (twin.launch and kernel.launch):
                 ops[twin.op] += twin.gpu_ns
-        borrows = kernel.op in UNNAMED and ops and not ops.keys() & {kernel.op, IN_REPLAY}
+        borrows = ops and not ops.keys() & {kernel.op, IN_REPLAY}
         shares = {op: time / ops.total() for op, time in ops.items()} if borrows else {kernel.op: 1}
         for op, share in shares.items():
             total = sums[op][kernel.name]

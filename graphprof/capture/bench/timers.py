@@ -11,7 +11,7 @@ from graphprof.capture import cuda
 from graphprof.capture.bench import gauge, pacing
 from graphprof.capture.nvml import Gpu
 from graphprof.capture.profiler import cupti, presence
-from graphprof.capture.safety import collections_held
+from graphprof.common.collector import collections_held
 from graphprof.common.errors import GraphprofError
 from graphprof.common.paced_run import Sample
 from graphprof.common.units import MS, count, duration

@@ -19,8 +19,9 @@ from graphprof.capture.graphs.loops import LoopTracing
 from graphprof.capture.graphs.profile import CaptureProfile
 from graphprof.capture.graphs.store import GraphStore
 from graphprof.capture.profiler import cupti, owner, presence
-from graphprof.capture.safety import collections_held, tolerated
+from graphprof.capture.safety import tolerated
 from graphprof.common.captured import REPLAY_MARK, CapturedGraphs
+from graphprof.common.collector import collections_held
 from graphprof.common.warn import warn
 from graphprof.switches.frameworks import quadrants, raw_graphs
 from graphprof.switches.held_switch import HeldSwitch

@@ -114,6 +114,6 @@ class Feeds:
 
 
 def _swap_back(holder: Holder, swapped: list[tuple[object, object]]) -> None:
-    originals = {id(new): old for old, new in swapped}
-    if any(id(each) in originals for each in holder.read()):
-        holder.write([originals.get(id(each), each) for each in holder.read()])
+    originals, values = {id(new): old for old, new in swapped}, holder.read()
+    if any(id(each) in originals for each in values):
+        holder.write([originals.get(id(each), each) for each in values])

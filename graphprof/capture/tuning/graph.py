@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from graphprof.capture.bench.timers import capture_stream, recover_from_capture
-from graphprof.capture.safety import collections_held
 from graphprof.capture.tuning.changes import Step, move_step_counts, set_option
 from graphprof.capture.tuning.origin import line_of
 from graphprof.capture.tuning.survey import Survey
+from graphprof.common.collector import collections_held
 from graphprof.common.errors import GraphprofError
 from graphprof.switches.undo_log import UndoLog
 

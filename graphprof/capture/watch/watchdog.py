@@ -22,7 +22,7 @@ from graphprof.common.watch_log import Overdue
 from graphprof.switches.switch_set import patch_on_import
 from graphprof.switches.undo_log import UndoLog
 
-# Each sample takes the interpreter's lock from the job for up to 200 us.
+# Each sample takes the interpreter's lock from the job, which is felt in a launch-bound step.
 PERIOD_NS, OVERDUE_PERIOD_NS = 50 * MS, 4 * MS
 # The stack of a step goes to disk once it is this much overdue, in case that it never ends.
 HANG_NS = SECOND

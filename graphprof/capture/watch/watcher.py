@@ -78,7 +78,7 @@ class Watcher:
             warn(f"graphprof has stopped watching: {str(error) or type(error).__name__}. The job goes on.")
 
     def leave_out(self, steps: int) -> None:
-        """Neither judge nor trace so many steps, from the open one on."""
+        """Do not judge so many steps, from the open one on. A trace that is running ends."""
         if self.is_open:
             first = self._unjudged.start if self._number in self._unjudged else self._number
             self._unjudged = range(first, self._number + steps + SETTLING_STEPS)
