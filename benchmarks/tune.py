@@ -37,7 +37,6 @@ BEST = {
     "prefetch-serve": "bf16",
 }
 LEAST_GAIN, MOST_OVER_BEST, BUDGET_S = 3.0, 1.15, 300
-BUILDS = 2  # two builds of one program with streams of its own have differed by 15%, so the faster counts
 _TUTORIAL_NAMES = {"fused_attention": "sdpa", "cuda_graph": "graphs"}
 
 
@@ -71,15 +70,13 @@ def written_in_ns(tutorials, name, remedies, stopwatch):
     import torch
 
     torch.set_float32_matmul_precision("highest")
-    times = []
-    for _ in range(BUILDS):
-        step = build(tutorials, name, remedies)
-        for _ in range(3):
-            step()
-        torch.cuda.empty_cache()
-        times.append(stopwatch.step_ns(step))
-        print(f"{name} written with {', '.join(sorted(remedies))}: {times[-1] / 1e6:.3f} ms", flush=True)
-    return min(times)
+    torch.cuda.empty_cache()
+    step = build(tutorials, name, remedies)
+    for _ in range(3):
+        step()
+    step_ns = stopwatch.step_ns(step)
+    print(f"{name} written with {', '.join(sorted(remedies))}: {step_ns / 1e6:.3f} ms", flush=True)
+    return step_ns
 
 
 def measure(tutorials, name):

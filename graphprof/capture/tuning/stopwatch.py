@@ -17,7 +17,7 @@ BURST_S = 0.025
 # The timer leaves out a burst's first step, and the median of the other three is safe from one that was disturbed.
 FEWEST_STEPS = 4
 BURSTS = 5
-ENOUGH_S = 0.4  # a slow step gets fewer bursts, since it varies less
+ENOUGH_S = 0.4  # of steps, not of rests. A slow step gets fewer bursts, since it varies less
 SETTLED_READINGS = 5  # the last tenth of a whole rest
 
 
@@ -30,11 +30,13 @@ class Stopwatch:
 
     def step_ns(self, step: Step) -> int:
         times: list[int] = []
-        began = time.perf_counter()
-        while not times or (len(times) < BURSTS and (self._in_lockstep or time.perf_counter() - began < ENOUGH_S)):
+        stepped_ns = 0
+        while len(times) < BURSTS and (self._in_lockstep or stepped_ns < ENOUGH_S * 1e9):
             self._rest()
             fitting = round(BURST_S * 1e9 / times[-1]) if times and not self._in_lockstep else 0
-            times.append(_burst_ns(step, min(max(fitting, FEWEST_STEPS), step_timer.MOST_STEPS)))
+            steps = min(max(fitting, FEWEST_STEPS), step_timer.MOST_STEPS)
+            times.append(_burst_ns(step, steps))
+            stepped_ns += steps * times[-1]
         return statistics.median_low(times)
 
     def _rest(self) -> None:
