@@ -1,5 +1,6 @@
 """`graphprof run --watch`: finds the steps of a program that does not mark them, and watches those."""
 
+import atexit
 import contextlib
 import enum
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from graphprof.capture.child.script import is_script
 from graphprof.capture.watch import pause
 from graphprof.switches.switch_set import patch_on_import
 from graphprof.switches.undo_log import UndoLog
@@ -53,6 +55,15 @@ class StepCounter:
         )
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget)
+        if is_script():
+            atexit.register(self._explain_silence, os.getpid())
+
+    def _explain_silence(self, pid: int) -> None:
+        if pid == os.getpid() and self._sign is None:
+            self._say(
+                f"process {pid} left no log of its own: it stepped no optimizer and drew no batch from a DataLoader. "
+                "Mark other steps with graphprof.watch()"
+            )
 
     def _forget(self) -> None:
         self._watcher, self._sign = None, None

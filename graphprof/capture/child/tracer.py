@@ -20,8 +20,8 @@ from typing import TYPE_CHECKING
 
 from graphprof.capture import main_thread
 from graphprof.capture.child.options import TraceOptions
+from graphprof.capture.child.script import is_script
 from graphprof.switches import ranks, registry
-from graphprof.switches.command import commands
 from graphprof.switches.imports import ImportWatcher
 from graphprof.switches.switch_set import patch_on_import
 from graphprof.switches.undo_log import UndoLog
@@ -36,8 +36,6 @@ _SIGNALS = [RECORD_SIGNAL] if RECORD_SIGNAL else []
 
 # These reach the GPU without torch, so their import stands for their first use of it.
 _OTHER_GPU_LIBRARIES = ("quadrants", "jax", "cupy", "warp", "numba.cuda", "llama_cpp", "paddle")
-_PARENT_RANK = "GRAPHPROF_TRACE_PARENT_RANK"
-_RANK_VARIABLES = ("RANK", "LOCAL_RANK")
 
 
 class Tracer:
@@ -51,7 +49,7 @@ class Tracer:
         self._recorder: Recorder | None = None
         self._owner: int | None = None  # the process that has used a GPU
         self._why_no_window = "it used no GPU"
-        self._is_script = _is_script()
+        self._is_script = is_script()
 
     def install(self) -> None:
         if self._options.delay or self._options.duration:
@@ -190,17 +188,3 @@ def _import_profiler() -> None:
     # torch's profiler imports its compiler each time that it is prepared, to ask whether CUDA graphs are on.
     with contextlib.suppress(Exception):
         importlib.import_module("torch._inductor.config")
-
-
-def _is_script() -> bool:
-    """True for the user's script and for each rank of it; false for a launcher and for the script's helpers."""
-    if not sys.orig_argv:
-        return False
-    call = commands.parse_python(sys.orig_argv, 0)
-    target = call.module or "".join(sys.orig_argv[call.target : call.target + 1])
-    if target in commands.RANK_LAUNCHER_MODULES or Path(target).name in commands.RANK_LAUNCHERS:
-        return False
-    rank = ",".join(os.environ.get(name, "") for name in _RANK_VARIABLES)
-    is_script = os.environ.get(_PARENT_RANK) != rank
-    os.environ[_PARENT_RANK] = rank
-    return is_script

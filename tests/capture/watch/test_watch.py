@@ -264,10 +264,17 @@ for number, _ in enumerate(torch.utils.data.DataLoader(range(120))):
 def test_run_finds_the_steps_of_a_program_that_is_not_edited(cli, tmp_path, sign, steps, step):
     (tmp_path / "job.py").write_text(UNEDITED)
     done = cli("run", "--watch", "traces", "--", sys.executable, "job.py", sign, cwd=tmp_path)
-    assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
+    assert done.returncode == 0 and "Warning" not in done.stderr and "no log" not in done.stderr, done.stderr
     found = graphprof.analyze(tmp_path / "traces").watch
     assert found.steps == steps and len(list(tmp_path.glob("traces/*.watch.json"))) == 1
     assert (step, "job.py:3 (save)") in [(each.step, each.where) for each in found.slow_steps]
+
+
+def test_run_says_once_why_a_program_with_no_sign_of_a_step_left_no_log(cli, tmp_path):
+    with_a_helper = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'pass'])"
+    done = cli("run", "--watch", "traces", "--", sys.executable, "-c", with_a_helper, cwd=tmp_path)
+    assert done.returncode == 0 and done.stderr.count("left no log of its own: it stepped no optimizer") == 1
+    assert not list(tmp_path.glob("traces/*"))
 
 
 @pytest.mark.gpu

@@ -1,0 +1,26 @@
+"""Tells the user's script from the other Pythons that its command starts."""
+
+import os
+import sys
+from pathlib import Path
+
+from graphprof.switches.command import commands
+
+_PARENT_RANK = "GRAPHPROF_PARENT_RANK"
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK")
+
+
+def is_script() -> bool:
+    """True for the user's script and for each rank of it; false for a launcher and for the script's helpers.
+
+    Ask once, before the program runs: its helpers learn what they are from a variable that is set here.
+    """
+    if not sys.orig_argv:
+        return False
+    call = commands.parse_python(sys.orig_argv, 0)
+    target = call.module or "".join(sys.orig_argv[call.target : call.target + 1])
+    if target in commands.RANK_LAUNCHER_MODULES or Path(target).name in commands.RANK_LAUNCHERS:
+        return False
+    rank = ",".join(os.environ.get(name, "") for name in _RANK_VARIABLES)
+    parent_rank, os.environ[_PARENT_RANK] = os.environ.get(_PARENT_RANK), rank
+    return parent_rank != rank
