@@ -74,6 +74,8 @@ class Workshop:
 
         with surveyed(torch, meet, log) as self.survey:
             self.feeds.fill(original.own_holders)
+        if any(isinstance(part, torch.optim.lr_scheduler.OneCycleLR) for part in parts):
+            log.wrap(torch.optim.lr_scheduler.OneCycleLR, "get_lr", _held_at_its_end)
         # Trials start here, where the optimizer has its state and the step's need of memory is known.
         self._start = Snapshot(torch, package_of(step), may_use_gpu=True)
         self._start.add(step, "step")
@@ -218,6 +220,12 @@ class Workshop:
                 errors = log.undo() + self._start.restore()
         if errors:
             raise GraphprofError(f"the state could not be put back: {first_line(errors[0])}") from errors[0]
+
+
+def _held_at_its_end(get_lr: Callable[[Any], Any], scheduler: Any) -> Any:
+    """OneCycleLR raises past its last step, and a timing may run more steps than it has left."""
+    scheduler.last_epoch = min(scheduler.last_epoch, scheduler.total_steps - 1)
+    return get_lr(scheduler)
 
 
 def _listed(names: list[str]) -> str:

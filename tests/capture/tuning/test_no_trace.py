@@ -327,3 +327,19 @@ def test_a_compiled_step_is_not_compiled_again_nor_with_the_hooks_in_it():
     assert result.notes == ("compile was not tried: the step is compiled already.",)
     with torch.compiler.set_stance("fail_on_recompile"):
         assert forward() == model(x).sum()
+
+
+@pytest.mark.parametrize("strategy", ["cos", "linear"])
+def test_a_schedule_that_ends_before_a_timing_does_is_tuned_and_still_ends(monkeypatch, strategy):
+    def scheduled():
+        job = Job()
+        job.scheduler = torch.optim.lr_scheduler.OneCycleLR(job.optimizer, 1e-2, 6, anneal_strategy=strategy)
+        return job
+
+    set_clock(monkeypatch)
+    expected, job = trained(scheduled(), 6), scheduled()
+    result = graphprof.tune(job.step, remedies="fused_optimizer")
+    assert result.remedies == ("fused_optimizer",), result
+    assert trained(job, 6) == expected
+    with pytest.raises(ValueError, match="Tried to step"):
+        job.step()
