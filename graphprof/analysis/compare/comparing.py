@@ -18,7 +18,7 @@ from graphprof.common.errors import InputError
 from graphprof.common.units import duration, percent
 from graphprof.results.comparison import Comparison, ComparisonEvidence, StepTimes
 from graphprof.results.origins import NO_MODULE, NO_OP
-from graphprof.results.report import DeviceReport, TraceReport
+from graphprof.results.report import DeviceReport, TraceReport, busiest
 from graphprof.trace.model import Ints, Mask, Notice, Trace
 
 # Below this share of the replayed kernels, what lines up does so by chance.
@@ -49,7 +49,7 @@ class _AnalysedTrace:
 
     @property
     def busiest(self) -> DeviceReport:
-        return max(self.report.devices, key=lambda device: device.busy_ns)
+        return busiest(self.report.devices)
 
     def sides(self, table: OriginTable) -> dict[int, Side]:
         return {each.device.id: Side(each, table) for each in self.diagnosis.devices if each.device.kernels.any()}

@@ -91,15 +91,16 @@ class Step:
 
     def pace_setter(self, graph: StepGraph) -> str | None:
         """What leaves faster kernels nothing to gain, by filling a stream for all of the step."""
-        for name, nodes in (
-            ("copies", self.nodes.copies(*OFF_THE_CORES)),
-            ("collectives", self.nodes.of_class("collective")),
-        ):
-            if nodes.any() and np.bincount(graph.lane[nodes], graph.length[nodes]).max() >= FULL_SHARE * simulate(
-                graph
-            ):
-                return name
-        return None
+        kinds = {"copies": self.nodes.copies(*OFF_THE_CORES), "collectives": self.nodes.of_class("collective")}
+        fullest_ns = {
+            name: np.bincount(graph.lane[nodes], graph.length[nodes]).max()
+            for name, nodes in kinds.items()
+            if nodes.any()
+        }
+        if not fullest_ns:
+            return None
+        full_ns = FULL_SHARE * simulate(graph)
+        return next((name for name, ns in fullest_ns.items() if ns >= full_ns), None)
 
     def confined(self, before: StepGraph, after: StepGraph) -> StepGraph:
         """A rewrite, kept to the window. One in several pieces has other work between them, which stays as it is."""

@@ -1,7 +1,9 @@
-"""Tells the user's script from the other Pythons that its command starts."""
+"""Tells the user's script from the other Pythons that its command starts, and speaks for it at exit."""
 
+import atexit
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from graphprof.switches.command import commands
@@ -24,3 +26,14 @@ def is_script() -> bool:
     rank = ",".join(os.environ.get(name, "") for name in _RANK_VARIABLES)
     parent_rank, os.environ[_PARENT_RANK] = os.environ.get(_PARENT_RANK), rank
     return parent_rank != rank
+
+
+def explain_silence(say: Callable[[str], None], what: str, why: Callable[[], str]) -> None:
+    """At exit, say why this process left no `what`, if `why` gives a reason. A forked child says nothing."""
+    pid = os.getpid()
+
+    def explain() -> None:
+        if pid == os.getpid() and (reason := why()):
+            say(f"process {pid} left no {what} of its own: {reason}")
+
+    atexit.register(explain)

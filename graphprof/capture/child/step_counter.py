@@ -1,6 +1,5 @@
 """`graphprof run --watch`: finds the steps of a program that does not mark them, and watches those."""
 
-import atexit
 import contextlib
 import enum
 import os
@@ -12,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from graphprof.capture.child.script import is_script
+from graphprof.capture.child.script import explain_silence, is_script
 from graphprof.capture.watch import pause
 from graphprof.switches.switch_set import patch_on_import
 from graphprof.switches.undo_log import UndoLog
@@ -23,6 +22,8 @@ if TYPE_CHECKING:  # it needs msgspec, which a launcher's Python may not have
 # Another optimizer or loader takes the first one's place after so many steps in a row, as in a second stage of
 # training. A GAN's critic takes about five for each of its generator's.
 TAKEOVER_STEPS = 32
+
+_NO_SIGN = "it stepped no optimizer and drew no batch from a DataLoader. Mark other steps with graphprof.watch()"
 
 
 class Sign(enum.IntEnum):
@@ -56,14 +57,7 @@ class StepCounter:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget)
         if is_script():
-            atexit.register(self._explain_silence, os.getpid())
-
-    def _explain_silence(self, pid: int) -> None:
-        if pid == os.getpid() and self._sign is None:
-            self._say(
-                f"process {pid} left no log of its own: it stepped no optimizer and drew no batch from a DataLoader. "
-                "Mark other steps with graphprof.watch()"
-            )
+            explain_silence(self._say, "log", lambda: _NO_SIGN if self._sign is None else "")
 
     def _forget(self) -> None:
         self._watcher, self._sign = None, None

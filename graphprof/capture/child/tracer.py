@@ -5,7 +5,6 @@ sets, and break its forks. So a process starts its clock when it first uses a GP
 loaders and compile workers.
 """
 
-import atexit
 import contextlib
 import importlib
 import os
@@ -20,7 +19,7 @@ from typing import TYPE_CHECKING
 
 from graphprof.capture import main_thread
 from graphprof.capture.child.options import TraceOptions
-from graphprof.capture.child.script import is_script
+from graphprof.capture.child.script import explain_silence, is_script
 from graphprof.switches import ranks, registry
 from graphprof.switches.imports import ImportWatcher
 from graphprof.switches.switch_set import patch_on_import
@@ -60,7 +59,7 @@ class Tracer:
         patch_on_import({"torch.cuda": self._await_cuda})
         ImportWatcher(lambda name: name in ("torch", *_OTHER_GPU_LIBRARIES), self._on_import).install()
         if self._is_script:
-            atexit.register(self._explain_silence, os.getpid())
+            explain_silence(self._say, "trace", lambda: self._why_no_window)
 
     def _await_cuda(self, log: UndoLog, cuda: ModuleType) -> None:
         def initialise(original: Callable[[], None]) -> None:
@@ -163,10 +162,6 @@ class Tracer:
     def _say_saved(self, _: object) -> None:
         for path in self._recorder.paths if self._recorder else ():
             self._say(f"saved {path}")
-
-    def _explain_silence(self, pid: int) -> None:
-        if pid == os.getpid() and self._why_no_window:
-            self._say(f"process {pid} left no trace of its own: {self._why_no_window}")
 
 
 def _in_background(action: Callable[[], None]) -> None:

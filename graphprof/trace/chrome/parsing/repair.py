@@ -9,6 +9,8 @@ import re
 
 import msgspec
 
+from graphprof.common.text import storable
+
 # Repeated groups are bounded throughout: `re` keeps some 100 bytes for each repeat.
 STRING = rb'"[^"\\\x00-\x1f]*(?:\\(?:["\\/bfnrt]|u(?![dD][89a-fA-F])[0-9a-fA-F]{4})[^"\\\x00-\x1f]*){0,999}"'
 NUMBER = rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?"
@@ -146,5 +148,5 @@ def _escaped(content: bytes) -> bytes:
     if "\\" in text and not any(map(_BAD_ESCAPE.search, parts)):
         quoted = "\\\\".join(part.replace('\\"', '"').replace('"', '\\"') for part in parts)
         # Only the standard parser takes control characters and half a surrogate pair.
-        text = json.loads(f'"{quoted}"', strict=False).encode(errors="replace").decode()
+        text = storable(json.loads(f'"{quoted}"', strict=False))
     return msgspec.json.encode(text)
